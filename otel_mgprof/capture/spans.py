@@ -37,6 +37,11 @@ class Group(Struct, gc=False, eq=False):
     description: str
     counts: dict[object, int] = {}  # the next `seq`: under None for collectives, under (op, peer) for messages
 
+    @property
+    def blocks_host(self) -> bool:
+        """Whether a wait for GPU tensors stops the caller, and not only its stream."""
+        return self.backend == "gloo" or "cuda:gloo" in self.backend
+
     def take_seq(self, key: object) -> int:
         seq = self.counts.get(key, 0)
         self.counts[key] = seq + 1
@@ -59,6 +64,7 @@ class Collective(Span, gc=False, eq=False):
     by_reducer: bool = False
     latest: int = 0  # it was over by then, though the report of that may come later
     failed: bool = False
+    is_awaited: bool = False  # the training stream has been told to wait for it
 
 
 class Wait(Span, kw_only=True, gc=False, eq=False):

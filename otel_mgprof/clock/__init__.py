@@ -13,6 +13,10 @@ class Mark(Struct, gc=False, eq=False):
 
 
 class DeviceClock(Protocol):
+    training_stream: int
+
+    def current_stream(self) -> int: ...
+
     def follow(self) -> None:
         """Takes the current stream as the one that training runs on."""
 
@@ -24,8 +28,6 @@ class DeviceClock(Protocol):
 
     def mark_after(self, future: Any) -> Mark | None:
         """Marks the completion of a future that is done on the host, but not yet on the device."""
-
-    def on_side_stream(self) -> bool: ...
 
     def is_capturing(self) -> bool:
         """Whether work is going into a CUDA graph rather than to the device."""

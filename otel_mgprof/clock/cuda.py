@@ -24,12 +24,15 @@ class CudaClock:
     def __init__(self, device: int, synchronize: bool) -> None:
         self._device = device
         self._synchronize = synchronize
+        # The methods of torch's C classes, which are faster than their wrappers and which no hook of ours sees.
+        self._event_type: Any = torch._C._CudaEventBase
+        self._stream_type: Any = torch._C._CudaStreamBase
         self._pool: list[Any] = []
         self._unread: deque[Mark] = deque()
         self._waiting: list[Mark] = []
         self._anchor: Mark | None = None
         self._streams: dict[int, Any] = {}
-        self._training_stream = self._current_stream()
+        self.training_stream = self.current_stream()
         self._observer_stream: Any = None
         # With one hardware queue, a stream that waits for a collective would hold up the compute behind it.
         self._may_observe = os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS") != "1"
@@ -37,7 +40,7 @@ class CudaClock:
         self._reading = threading.Lock()
         self._captures = 0
 
-    def _current_stream(self) -> int:
+    def current_stream(self) -> int:
         # `current_stream` builds a Python object each time, which costs more than the event.
         handle: int = torch._C._cuda_getCurrentRawStream(self._device)
         if handle not in self._streams:
@@ -50,7 +53,7 @@ class CudaClock:
         try:
             event = self._pool.pop()
         except IndexError:
-            event = torch.cuda.Event(enable_timing=True)
+            event = self._event_type(enable_timing=True)
         mark = Mark(event, stream, now())
         event.record(self._streams[stream])
         self._unread.append(mark)
@@ -58,18 +61,18 @@ class CudaClock:
 
     def follow(self) -> None:
         if not self.is_capturing():
-            self._training_stream = self._current_stream()
+            self.training_stream = self.current_stream()
 
     def border(self) -> Mark | None:
         if self._synchronize and not self.is_capturing():
             self.synchronize()
-        return self._record(self._training_stream)
+        return self._record(self.training_stream)
 
     def synchronize(self) -> None:
-        self._streams[self._training_stream].synchronize()
+        self._stream_type.synchronize(self._streams[self.training_stream])
 
     def mark(self) -> Mark | None:
-        return self._record(self._current_stream())
+        return self._record(self.current_stream())
 
     def mark_after(self, future: Any) -> Mark | None:
         if not self._may_observe:
@@ -79,9 +82,6 @@ class CudaClock:
         with torch.cuda.stream(self._observer_stream):
             future.wait()  # makes only this stream wait
             return self.mark()
-
-    def on_side_stream(self) -> bool:
-        return self._current_stream() != self._training_stream
 
     def is_capturing(self) -> bool:
         return self._captures > 0

@@ -123,13 +123,15 @@ def _mark(span: Collective, args: Args) -> bool:
         if device.is_capturing():
             return False
         span.start_mark = device.mark()
-        span.is_async = span.is_async or device.on_side_stream()
+        span.is_async = span.is_async or device.current_stream() != device.training_stream
     return True
 
 
 def finish(span: Collective) -> None:
-    if span.start_mark and recorder.device:
-        span.end_mark = recorder.device.mark()
+    if span.start_mark and (device := recorder.device):
+        mark = span.end_mark = device.mark()
+        if mark and mark.stream != device.training_stream and not span.group.blocks_host:
+            recorder.works.aside[mark.stream] = span
     span.end = now()
 
 

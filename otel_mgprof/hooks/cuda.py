@@ -13,6 +13,7 @@ from otel_mgprof.capture.run import Run
 from otel_mgprof.capture.sites import sites
 from otel_mgprof.capture.spans import Span
 from otel_mgprof.clock.cuda import CudaClock
+from otel_mgprof.hooks import streams
 from otel_mgprof.hooks.backward import on_timeline
 from otel_mgprof.hooks.patching import Args, Enter, Kwargs, Patches, bracket, uncompiled
 
@@ -102,16 +103,16 @@ def attach(run: Run, device: int, installed: ExitStack) -> None:
         patches.set(torch.Tensor, name, _InstanceOnly(getattr(torch.Tensor, name), enter))
     # Dynamo knows `torch.cuda.synchronize` by identity, so what it calls is patched instead.
     patches.bracket(torch._C, "_cuda_synchronize", _synchronize, recorder.leave)
+    patches.bracket(torch._C, "_accelerator_synchronizeDevice", _synchronize, recorder.leave)
+    patches.bracket(torch.cuda.Stream, "synchronize", _synchronize, recorder.leave)
     if run.settings.clock != "host":
         _start_clock(CudaClock(device, synchronize=run.settings.clock == "sync"), patches)
         recorder.state({schema.CLOCK: f"cuda_{run.settings.clock}"})
 
 
 def _start_clock(clock: CudaClock, patches: Patches) -> None:
-    def before_capture(args: Args, kwargs: Kwargs) -> None:
-        clock.begin_capture()
-
-    patches.bracket(torch.cuda.CUDAGraph, "capture_begin", before_capture, recorder.leave)
+    streams.install(patches)
+    patches.before(torch.cuda.CUDAGraph, "capture_begin", lambda *_: clock.begin_capture())
     patches.after(torch.cuda.CUDAGraph, "capture_end", lambda *_: clock.end_capture())
     if torch.cuda.is_current_stream_capturing():
         clock.begin_capture()

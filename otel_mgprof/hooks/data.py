@@ -91,4 +91,4 @@ def _enter_worker(args: Args, kwargs: Kwargs) -> None:
 def install(patches: Patches) -> None:
     patches.bracket(_BaseDataLoaderIter, "__next__", _enter_next, _leave_next)
     patches.bracket(DataLoader, "__iter__", _enter_iter, _leave_iter)
-    patches.bracket(worker, "_worker_loop", _enter_worker, recorder.leave)
+    patches.before(worker, "_worker_loop", _enter_worker)

@@ -65,6 +65,10 @@ def _always(args: Args, kwargs: Kwargs) -> Args:
     return args
 
 
+def _never(token: object, result: object) -> None:
+    pass
+
+
 class Patches(ExitStack):
     """Undoes on `close` whatever was done through it."""
 
@@ -89,6 +93,9 @@ class Patches(ExitStack):
 
     def bracket(self, owner: object, name: str, enter: Enter, leave: Leave) -> None:
         self.set(owner, name, bracket(getattr(owner, name), enter, leave))
+
+    def before(self, owner: object, name: str, action: Callable[[Args, Kwargs], None]) -> None:
+        self.bracket(owner, name, action, _never)
 
     def after(self, owner: object, name: str, action: Callable[[Args, Any], None]) -> None:
         """Calls `action` with the positional arguments and the result."""

@@ -19,8 +19,13 @@ from otel_mgprof.hooks.patching import RAISED, Args, Kwargs, Patches
 Token = tuple[list[Collective], Wait | None, Any]
 
 
+def _stops_only_a_side_stream(span: Collective) -> bool:
+    device = recorder.device
+    return bool(device and device.current_stream() != device.training_stream and not span.group.blocks_host)
+
+
 def _begin(spans: list[Collective], work: Any) -> Token:
-    if not spans[0].is_async:
+    if not spans[0].is_async or (spans[0].start_mark and _stops_only_a_side_stream(spans[0])):
         return spans, None, work
     start, mark, wait = now(), recorder.border(), None
     if on_timeline():

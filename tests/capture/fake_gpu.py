@@ -16,9 +16,9 @@ class OnGpu(torch.Tensor):
 
 
 class Stream:
-    def __init__(self, gpu):
-        self.gpu = gpu
+    def __init__(self, device=None):
         self.busy_until = 0
+        self.cuda_stream = id(self)
 
     def run(self, seconds):
         self.busy_until = max(self.busy_until, time.perf_counter_ns()) + seconds * 1e9
@@ -29,13 +29,16 @@ class Stream:
 
 
 class Event:
-    def __init__(self, gpu):
-        self.gpu = gpu
-        gpu.events += 1
+    def __init__(self, enable_timing=False):
+        self.gpu.events += 1
 
-    def record(self, stream):
+    def record(self, stream=None):
         self.gpu.check()
-        self.time = max(stream.busy_until, time.perf_counter_ns())
+        self.time = max((stream or self.gpu.current).busy_until, time.perf_counter_ns())
+
+    def wait(self, stream=None):
+        stream = stream or self.gpu.current
+        stream.busy_until = max(stream.busy_until, self.time)
 
     def query(self):
         self.gpu.check()
@@ -48,7 +51,9 @@ class Event:
 
 class Gpu:
     def __init__(self, monkeypatch):
-        self.main = self.current = Stream(self)
+        stream_base, event_base = (type("Base", (kind,), {"gpu": self}) for kind in (Stream, Event))
+        stream, event = type("Stream", (stream_base,), {}), type("Event", (event_base,), {})
+        self.main = self.current = stream()
         self.events = self.synchronizations = self.spoiled_captures = 0
         self.capturing = False
         self.rate = 1.0
@@ -69,12 +74,14 @@ class Gpu:
             "set_device": lambda device: None,
             "current_stream": lambda device=None: self.current,
             "stream": self.use,
-            "Stream": lambda device=None: Stream(self),
-            "Event": lambda enable_timing: Event(self),
+            "Stream": stream,
+            "Event": event,
             "CUDAGraph": Graph,
             "memory_stats_as_nested_dict": lambda device: {},
         }.items():
             monkeypatch.setattr(torch.cuda, name, fake)
+        monkeypatch.setattr(torch._C, "_CudaStreamBase", stream_base)
+        monkeypatch.setattr(torch._C, "_CudaEventBase", event_base)
         monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: id(self.current), raising=False)
         monkeypatch.setattr(torch._C, "_cuda_synchronize", self.main.synchronize, raising=False)
 

@@ -9,12 +9,18 @@ from tests.capture.traces import JOBS, assert_well_formed, read, run
 
 RANKS = range(4)
 LAYER_BYTES = (8 * 8 + 8) * 4
+only_gloo = pytest.mark.parametrize("backend", ["gloo"], indirect=True)
+
+
+@pytest.fixture(scope="module", params=["gloo", pytest.param("nccl", marks=pytest.mark.gpu)])
+def backend(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def job(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("parallel")
-    return json.loads(run(folder, "parallel.py").stdout), read(folder)
+def job(tmp_path_factory, backend):
+    folder = tmp_path_factory.mktemp(backend)
+    return json.loads(run(folder, "parallel.py", backend).stdout.splitlines()[-1]), read(folder)
 
 
 @pytest.fixture
@@ -77,7 +83,7 @@ def test_bytes_are_the_whole_buffer(within, rank):
     spans = within("every kind", rank)
     assert sizes(spans) == [
         ("all_reduce", 32), ("all_gather", 128), ("all_gather", 128), ("reduce_scatter", 128), ("all_to_all", 32),
-        ("broadcast", 32), ("reduce", 32), ("gather", 128), ("scatter", 128), ("barrier", 0), ("barrier", 0),
+        ("broadcast", 32), ("reduce", 32), ("gather", 128), ("scatter", 128), ("barrier", 0),
     ]  # fmt: skip
     assert spans.named("broadcast", "reduce", "gather", "scatter").values(COMM_PEER) == [1, 2, 3, 0]
     assert not any(spans.values(COMM_ASYNC))
@@ -93,9 +99,14 @@ def test_the_call_site_is_stated_once(spans, within):
     assert len(stated) == len(set(stated))
 
 
-def test_sparse_tensors_and_objects(within):
-    assert sizes(within("sparse")) == [("all_reduce", 8 * 4 + 8 * 8)]
-    assert within("objects").names() == ["all_gather", "all_gather", "broadcast", "broadcast"]
+@only_gloo
+def test_sparse_tensors_and_monitored_barriers(within):
+    assert sizes(within("only gloo")) == [("barrier", 0), ("all_reduce", 8 * 4 + 8 * 8)]
+
+
+def test_objects(within):
+    collectives = within("objects").named(*schema.COLLECTIVES)
+    assert collectives.names() == ["all_gather", "all_gather", "broadcast", "broadcast"]
 
 
 def test_a_wait_names_its_collective(within):
@@ -105,6 +116,7 @@ def test_a_wait_names_its_collective(within):
     assert within("blocked", 3).named("all_reduce")[0].start < collective.end <= wait.end
 
 
+@only_gloo
 def test_completion_is_seen_before_the_wait(within):
     spans = within("overlapped")
     assert spans.names() == ["all_reduce", "all_reduce", "comm_wait", "comm_wait"]

@@ -7,9 +7,10 @@ from torch import nn
 
 import otel_mgprof
 from otel_mgprof import schema
+from otel_mgprof.capture.spans import Group
 from otel_mgprof.clock.cuda import CudaClock
 from otel_mgprof.hooks import collectives, dispatcher
-from tests.capture.fake_gpu import Gpu, Stream
+from tests.capture.fake_gpu import Gpu
 from tests.capture.loops import loader, train
 from tests.capture.traces import assert_well_formed, read, wait_for
 
@@ -115,13 +116,39 @@ def test_a_collective_on_the_current_stream_takes_the_devices_time(gpu, group, c
     ahead(gpu, parts)
     monkeypatch.setattr(collectives, "_unbox_work", lambda work: gpu.current.run(0.03))  # NCCL gives no Work
     dist.all_reduce(torch.ones(1))
-    with gpu.use(Stream(gpu)):
+    with gpu.use(torch.cuda.Stream()):
         dist.all_reduce(torch.ones(1))
     train(*parts)
     gpu.main.synchronize()
     blocking, aside = sorted(captured().named("all_reduce"), key=lambda span: span[schema.COMM_SEQ])
     assert blocking.seconds == pytest.approx(0.03, abs=1e-4)
     assert (blocking[schema.COMM_ASYNC], aside[schema.COMM_ASYNC]) == (None, True)
+
+
+def test_the_training_streams_wait_for_a_side_stream_is_a_comm_wait(gpu, group, captured, monkeypatch):
+    parts = gpu.model(0, 0)
+    ahead(gpu, parts)
+    monkeypatch.setattr(Group, "blocks_host", False)
+    monkeypatch.setattr(collectives, "_unbox_work", lambda work: gpu.current.run(0.03))
+    side, other, ready, done = torch.cuda.Stream(), torch.cuda.Stream(), torch.cuda.Event(), torch.cuda.Event()
+    for overlapping_s in (0.01, 0.05):
+        ready.record()
+        with gpu.use(side):
+            ready.wait()
+            dist.all_reduce(torch.ones(1))
+            done.record()
+        done.wait(other)
+        gpu.main.run(overlapping_s)
+        done.wait()
+        done.wait(gpu.main)
+    train(*parts)
+    gpu.main.synchronize()
+    spans = captured()
+    assert_well_formed(spans)
+    reduces, waits = spans.named("all_reduce"), spans.named("comm_wait")
+    assert [span.seconds for span in reduces + waits] == pytest.approx([0.03, 0.03, 0.02, 0], abs=1e-4)
+    assert waits.values(schema.WAIT_SEQ) == reduces.values(schema.COMM_SEQ)
+    assert not any(reduces.values(schema.COMM_END_IS_BOUND))
 
 
 def test_an_async_collective_that_is_over_before_its_wait_is_a_bound(gpu, group, captured, monkeypatch):

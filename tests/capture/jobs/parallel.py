@@ -1,7 +1,12 @@
-"""Four ranks run every kind of collective and of parallelism, each inside a region of its name."""
+"""Four ranks run every kind of collective and of parallelism, each inside a region of its name.
+
+Its argument is the backend. With `nccl` the tensors are on a GPU.
+"""
 
 import gc
 import json
+import os
+import sys
 import tempfile
 import threading
 import time
@@ -23,14 +28,16 @@ from torch.nn.parallel import DistributedDataParallel
 from otel_mgprof import region
 
 WORLD = 4
+BACKEND = sys.argv[1]
+DEVICE = "cuda" if BACKEND == "nccl" else "cpu"
 
 
-def ones(count=8):
-    return torch.ones(count)
+def ones(*shape):
+    return torch.ones(shape or 8, device=DEVICE)
 
 
 def layers():
-    return nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8))
+    return nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8)).to(DEVICE)
 
 
 def train(name, model, steps=2, before=None):
@@ -39,7 +46,7 @@ def train(name, model, steps=2, before=None):
         with region(name if step == steps else "warm-up"):
             if before:
                 before()
-            model(torch.ones(2, 8)).sum().backward()
+            model(ones(2, 8)).sum().backward()
         optimizer.step()
         optimizer.zero_grad()
 
@@ -56,9 +63,10 @@ def every_kind(rank):
         dist.gather(ones(), [ones() for _ in range(WORLD)] if rank == 3 else None, dst=3)
         dist.scatter(ones(), [ones() for _ in range(WORLD)] if rank == 0 else None, src=0)
         dist.barrier()
-        dist.monitored_barrier()
-    with region("sparse"):
-        dist.all_reduce(ones().to_sparse())
+    if BACKEND == "gloo":
+        with region("only gloo"):
+            dist.monitored_barrier()
+            dist.all_reduce(ones().to_sparse())
     with region("objects"):
         dist.all_gather_object([None] * WORLD, {"rank": rank, "tensor": ones()})
         dist.broadcast_object_list([rank], src=0)
@@ -93,14 +101,14 @@ def messages(rank):
                 work.wait()
     with region("any source"):
         if rank == 0:
-            dist.recv(ones(3))
+            dist.recv(ones(3), None if BACKEND == "gloo" else 3)
         elif rank == 3:
             dist.send(ones(3), 0)
 
 
 def subgroups(rank):
     evens = dist.new_group([0, 2])
-    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+    mesh = init_device_mesh(DEVICE, (2, 2), mesh_dim_names=("dp", "tp"))
     with region("subgroup"):
         if rank in (0, 2):
             dist.broadcast(ones(), src=2, group=evens)
@@ -116,7 +124,7 @@ def data_parallel():
 
     def accumulate():
         with model.no_sync():
-            model(torch.ones(2, 8)).sum().backward()
+            model(ones(2, 8)).sum().backward()
 
     train("no_sync", model, before=accumulate)
     hooked = DistributedDataParallel(layers())
@@ -125,7 +133,7 @@ def data_parallel():
 
 
 def sharded(mesh):
-    model, world = layers(), init_device_mesh("cpu", (WORLD,))
+    model, world = layers(), init_device_mesh(DEVICE, (WORLD,))
     for module in (*model, model):
         fully_shard(module, mesh=world)
     train("fsdp", model)
@@ -137,12 +145,12 @@ def sharded(mesh):
 
 
 def pipeline(rank):
-    module = nn.Linear(8, 8)
-    schedule = ScheduleGPipe(PipelineStage(module, rank, WORLD, torch.device("cpu")), 4, loss_fn=nn.MSELoss())
+    module = nn.Linear(8, 8, device=DEVICE)
+    schedule = ScheduleGPipe(PipelineStage(module, rank, WORLD, module.weight.device), 4, loss_fn=nn.MSELoss())
     optimizer = torch.optim.SGD(module.parameters(), lr=0.01)
     for name in ("warm-up", "pipeline"):
         with region(name):
-            schedule.step(*[torch.ones(8, 8)] * (rank == 0), target=torch.ones(8, 8) if rank == WORLD - 1 else None)
+            schedule.step(*[ones(8, 8)] * (rank == 0), target=ones(8, 8) if rank == WORLD - 1 else None)
         optimizer.step()
 
 
@@ -166,7 +174,11 @@ def untouched():
 
 
 def main(rank, store):
-    dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=WORLD)
+    if DEVICE == "cuda":
+        torch.cuda.set_device(rank % torch.cuda.device_count())
+        if torch.cuda.device_count() < WORLD:  # NCCL lets ranks share a card only if they pose as separate hosts
+            os.environ.update(NCCL_HOSTID=f"host{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+    dist.init_process_group(BACKEND, init_method=f"file://{store}", rank=rank, world_size=WORLD)
     every_kind(rank)
     observed = untouched()
     asynchronous(rank)
@@ -180,7 +192,7 @@ def main(rank, store):
     if rank == 0:
         print(json.dumps(observed), flush=True)
     dist.destroy_process_group()
-    dist.init_process_group("gloo", init_method=f"file://{store}2", rank=rank, world_size=WORLD)
+    dist.init_process_group(BACKEND, init_method=f"file://{store}2", rank=rank, world_size=WORLD)
     with region("second world"):
         dist.barrier()
     dist.destroy_process_group()
@@ -188,4 +200,5 @@ def main(rank, store):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.start_processes(main, (f"{folder}/store",), WORLD, start_method="fork")
+        method = "fork" if DEVICE == "cpu" else "spawn"
+        torch.multiprocessing.start_processes(main, (f"{folder}/store",), WORLD, start_method=method)
