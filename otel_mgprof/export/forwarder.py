@@ -40,13 +40,13 @@ class Forwarder:
         self._resource = _OneResource(run.resource)
         self._exporters = make_exporters(classes)
         self._processor = processor
-        self._queue: queue.SimpleQueue[tuple[str, list[ReadableSpan], int] | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[tuple[bytes, list[ReadableSpan], int] | None] = queue.SimpleQueue()
         self._offered = self._handled = self._failed = self._refused = self._reported = 0
         self._is_expected = has_endpoint("traces")  # a distro asks for OTLP even where there is no collector
         self._thread = threading.Thread(target=self._run, name="mgprof-forwarder", daemon=True)
         self._thread.start()
 
-    def offer(self, own: str, own_count: int, others: list[ReadableSpan]) -> None:
+    def offer(self, own: bytes, own_count: int, others: list[ReadableSpan]) -> None:
         """`own` is a JSON array of our spans."""
         count = own_count + len(others)
         if self._offered - self._handled > MAX_WAITING:

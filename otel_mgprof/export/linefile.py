@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from otel_mgprof.guard import warn_once
@@ -11,8 +12,9 @@ class LineFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.error = ""  # why the last failed write failed
+        self.end = 0  # the offset after the last line written here
 
-    def append(self, line: bytes) -> bool:
+    def append(self, *parts: bytes) -> bool:
         """One write per line, so that processes never interleave. Opened anew, so that the file can be rotated."""
         try:
             try:
@@ -21,9 +23,11 @@ class LineFile:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 descriptor = self._open()
             try:
-                data = (b"\n" if _is_torn(descriptor) else b"") + line + b"\n"
-                if os.write(descriptor, data) < len(data):
+                line = (b"\n" if _is_torn(descriptor) else b"", *parts, b"\n")
+                if os.writev(descriptor, line) < sum(map(len, line)):
                     raise OSError("no space left for a whole line")
+                with suppress(OSError):  # a pipe has none
+                    self.end = os.lseek(descriptor, 0, os.SEEK_CUR)
             finally:
                 os.close(descriptor)
         except OSError as error:
@@ -31,6 +35,12 @@ class LineFile:
             warn_once("cannot write %s (%s); training goes on", self._path, self.error)
             return False
         return True
+
+    def overwrite(self, offset: int, old: bytes, new: bytes) -> None:
+        """Needs no free space. Does nothing unless `old` is still there, since the file may have been rotated."""
+        with suppress(OSError), open(self._path, "r+b", buffering=0) as file:
+            if len(new) <= len(old) and os.pread(file.fileno(), len(old), offset) == old:
+                os.pwrite(file.fileno(), new, offset)
 
     def _open(self) -> int:
         return os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)

@@ -15,6 +15,9 @@ from otel_mgprof.guard import guard, warn_once
 if TYPE_CHECKING:
     from otel_mgprof.export.forwarder import Forwarder
 
+# Blanks among the first line's spans, which can take the count of what was lost to a disk that stayed full.
+RESERVE = b" " * 640
+
 
 class Output:
     def __init__(self, run: Run, encoder: Encoder, processor: Callable[[bool], Any]) -> None:
@@ -24,6 +27,7 @@ class Output:
         resource = to_json({"attributes": key_values(run.resource)})
         self._head = f'{{"resourceSpans":[{{"resource":{resource},"scopeSpans":[{{"scope":{{"name":"{schema.SCOPE}"}},'
         self._facts: object = None
+        self._reserve: tuple[int, bytes] | None = None  # its offset, and the bytes before it
         self._processor = processor
         self._forwarder: Forwarder | None = None
         self.dropped: Counter[str] = Counter()  # by reason, and not yet stated in the file
@@ -54,21 +58,36 @@ class Output:
         spans, encoder.records = encoder.records + own, []
         if not spans and not others:
             return 0
-        array = f"[{','.join(spans)}]"
+        array = ",".join(spans).encode()
         if self._forwarder and (own or to_export or len(spans) > len(stated)):
-            self._forwarder.offer(array, len(spans), to_export)
+            self._forwarder.offer(b"[%b]" % array, len(spans), to_export)
         scopes = "," + to_json(others)[1:-1] if others else ""
-        line = f'{self._head}"spans":{array}}}{scopes}]}}]}}'.encode()
-        if self._file and not self._file.append(line):
+        tail = f"]}}{scopes}]}}]}}".encode()
+        line = f'{self._head}"spans":['.encode(), array, tail  # joining would copy it all
+        if self._file and not self._append(self._file, *line):
             self.dropped += stated
             self.dropped[f"the file could not be written: {self._file.error}"] += len(own) + len(others)
             self._facts = None
             encoder.forget_records()
-        return len(line)
+        return sum(map(len, line))
+
+    def _append(self, file: LineFile, head: bytes, array: bytes, tail: bytes) -> bool:
+        if self._reserve or not array:
+            return file.append(head, array, tail)
+        if is_written := file.append(head, array, RESERVE, tail):
+            last = array[-len(RESERVE) :]
+            self._reserve = file.end - len(last + RESERVE + tail + b"\n"), last
+        return is_written
 
     def close(self, deadline: float) -> None:
         if self._forwarder:
             self._forwarder.close(deadline)
         self.write([], [], [])
-        if lost := self.dropped.total():
-            warn_once("%d spans were dropped (%s)", lost, "; ".join(+self.dropped))
+        if not (lost := self.dropped.total()):
+            return
+        warn_once("%d spans were dropped (%s)", lost, "; ".join(+self.dropped))
+        if self._file and self._reserve:
+            offset, last = self._reserve
+            [(reason, _)] = self.dropped.most_common(1)
+            self._encoder.record(schema.DROPPED_RECORD, {schema.DROPPED_SPANS: lost, schema.DROPPED_REASON: reason})
+            self._file.overwrite(offset, last + RESERVE, last + b"," + self._encoder.records[-1].encode())

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mgprof_analyzer import analyze
 from otel_mgprof import schema
 from otel_mgprof.capture import recorder as recording
 from otel_mgprof.export.linefile import LineFile
@@ -13,7 +14,7 @@ from otel_mgprof.export.thinning import stride
 from tests.capture.loops import model_and_optimizer, train
 from tests.capture.traces import finish, read, run, start, wait_for
 
-FATES = ("SIGKILL", "SIGTERM", "out of memory", "full disk", "hung disk", "no folder")
+FATES = ("SIGKILL", "SIGTERM", "out of memory", "full disk", "filled disk", "hung disk", "no folder")
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +32,7 @@ def fates(tmp_path_factory):
 
 
 def test_exit_statuses_are_the_programs_own(fates):
-    assert fates[1] == dict(zip(FATES, ("-9", "-15", "1", "0", "0", "0"), strict=True))
+    assert fates[1] == dict(zip(FATES, ("-9", "-15", "1", "0", "0", "0", "0"), strict=True))
 
 
 @pytest.mark.parametrize("name", FATES[:2])
@@ -61,9 +62,17 @@ def test_what_a_full_disk_cost_is_stated_once_there_is_room(fates):
     assert spans.site_of(spans.named("forward")[-8])
 
 
+def test_the_report_says_what_a_disk_that_stayed_full_cost(fates):
+    path = fates[0] / "filled disk" / "traces.jsonl"
+    spans = read(path)
+    (dropped,) = spans.named(schema.DROPPED_RECORD).values(schema.DROPPED_SPANS)
+    assert dropped + len(spans.named("step", *schema.PHASES)) in range(4 * 200, 4 * 200 + 5)
+    assert any(f"dropped {dropped} spans (the file could not be written" in note for note in analyze(path).notes)
+
+
 def test_an_unwritable_folder_is_said_once_with_the_loss(fates):
     assert fates[2].count("progress/traces") == 1
-    assert fates[2].count("spans were dropped") == 1
+    assert fates[2].count("spans were dropped") == 2  # and by the run whose disk stayed full
 
 
 def test_a_torn_last_line_is_not_continued(tmp_path):

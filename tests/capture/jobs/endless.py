@@ -29,6 +29,8 @@ def train(fate):
                 print(os.getpid(), time.time_ns(), file=progress, flush=True)
             elif step == 150 and fate == "full disk":
                 resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+            elif step == 100 and fate == "filled disk":
+                resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize("traces.jsonl"), resource.RLIM_INFINITY))
             elif step == 20 and fate == "out of memory":
                 model(torch.ones(1).expand(1 << 60, 1))
 
