@@ -12,11 +12,28 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from mgprof_analyzer import analyze
 from otel_mgprof import schema
 from tests.capture.loops import loader, model_and_optimizer, train
 from tests.capture.traces import assert_well_formed
 
 PLAIN_STEP = ["step", "data", "forward", "backward", "optimizer"]
+
+
+def test_each_call_site_gets_its_whole_share_of_a_long_run(captured, tmp_path):
+    first, optimizer = model_and_optimizer()
+    second = model_and_optimizer()[0]
+    second.register_forward_hook(lambda *_: time.sleep(0.002))
+    for _ in range(160):
+        loss = first(torch.ones(2, 4)).sum()
+        loss += second(torch.ones(2, 4)).sum()
+        loss.backward()
+        optimizer.step()
+    captured()
+    hotspots = analyze(tmp_path / "traces.jsonl").hotspots
+    whole, slow, quick = (each for each in hotspots if each.name.startswith("forward"))
+    assert (whole.per_step, slow.per_step, quick.per_step) == pytest.approx((2, 1, 1))
+    assert slow.total_s > whole.total_s / 2
 
 
 def test_each_step_has_each_phase_once_and_setup_has_no_step(captured):

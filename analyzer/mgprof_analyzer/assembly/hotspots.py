@@ -18,6 +18,8 @@ _MOST = 30
 _MOST_REPLAYED = 8
 _LEAST_REPLAYED_SHARE = 0.02
 _MOST_NAMES = 200
+# Capture notes their call site only in some steps, which stand for the rest.
+_SAMPLED = (schema.DATA, schema.FORWARD, schema.BACKWARD, schema.OPTIMIZER, schema.EVAL)
 
 Candidate = tuple[Hotspot, Scenario]
 
@@ -30,7 +32,7 @@ def candidates(steady: Steady) -> list[Candidate]:
     for code, site in sorted(summary.site_s):
         sites[code] += [site] if site in steady.facts.sites else []
 
-    def candidate(name: str, seconds: float, count: float, site: int | None) -> Candidate:
+    def candidate(name: str, seconds: float, count: float, site: int | None, part: float = 1) -> Candidate:
         location = steady.location(name) if site is None else steady.facts.sites[site]
         hotspot = Hotspot(
             name=name if site is None else f"{name} at {location}",
@@ -47,19 +49,23 @@ def candidates(steady: Steady) -> list[Candidate]:
         half = (
             SetTransfer(factor=0.5, ops=(op,), site=site)
             if name in schema.COLLECTIVES
-            else ScaleTime((name,), 0.5, site=site)
+            else ScaleTime((name,), 1 - part / 2)
         )
         return hotspot, (half,)
 
     found = []
     for name in steady.phases:
         code = steady.vocabulary.code(name)
-        found.append(candidate(name, float(totals.own_s[:, code].sum()), float(totals.calls[code]), None))
+        seconds, calls = float(totals.own_s[:, code].sum()), float(totals.calls[code])
+        found.append(candidate(name, seconds, calls, None))
         if len(sites[code]) > 1:
-            found += [
-                candidate(name, summary.site_s[code, site], summary.site_calls[code, site], site)
-                for site in sites[code]
-            ]
+            located_calls = sum(summary.site_calls[code, site] for site in sites[code])
+            scale = calls / located_calls if name in _SAMPLED and located_calls else 1
+            for site in sites[code]:
+                own_s = min(summary.site_s[code, site] * scale, seconds)
+                found.append(
+                    candidate(name, own_s, summary.site_calls[code, site] * scale, site, own_s / (seconds or 1))
+                )
     found.sort(key=lambda each: -each[0].total_s)
     return [
         (hotspot, scenario if place < _MOST_REPLAYED and hotspot.share >= _LEAST_REPLAYED_SHARE else ())

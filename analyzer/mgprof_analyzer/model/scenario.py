@@ -13,7 +13,6 @@ class ScaleTime:
     names: tuple[str, ...]
     factor: float
     ranks: tuple[int, ...] = ()  # empty: all
-    site: int | None = None
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def costs_under(scenario: Scenario, graph: Graph, vocabulary: Vocabulary) -> Cos
     costs = Costs(graph.work.cost_ns.copy(), transfers.cost_ns.copy(), np.zeros(len(transfers.cost_ns), bool))
     for change in scenario:
         if isinstance(change, ScaleTime):
-            costs.work_ns[_work_of(graph, vocabulary, change.names, change.ranks, change.site)] *= change.factor
+            costs.work_ns[_work_of(graph, vocabulary, change.names, change.ranks)] *= change.factor
         elif isinstance(change, Equalise):
             for name in change.names:
                 _equalise(costs.work_ns, name, change, graph, vocabulary)
@@ -88,13 +88,11 @@ def selected(selection: Selection, rows: Transfers | Traffic, sizes: Array, voca
     return chosen
 
 
-def _work_of(
-    graph: Graph, vocabulary: Vocabulary, names: tuple[str, ...], ranks: tuple[int, ...], site: int | None = None
-) -> Array:
+def _work_of(graph: Graph, vocabulary: Vocabulary, names: tuple[str, ...], ranks: tuple[int, ...]) -> Array:
     rows = np.flatnonzero(vocabulary.mask(*names).take(graph.work.name))
     if ranks:
         rows = rows[np.isin(vocabulary.ranks, ranks)[graph.lane_rank[graph.work.lane[rows]]]]
-    return rows if site is None else rows[graph.work.site[rows] == site]
+    return rows
 
 
 def _equalise(work_ns: Array, name: str, change: Equalise, graph: Graph, vocabulary: Vocabulary) -> None:

@@ -25,7 +25,6 @@ class Work:
 
     lane: Array
     name: Array
-    site: Array
     cost_ns: Array
     span_share: Array
 
@@ -105,7 +104,6 @@ def build_graph(flat: FlatWindow, stage: Array, vocabulary: Vocabulary) -> Graph
         work=Work(
             segments.lane[kept].astype(np.int32),
             segments.name[kept].astype(np.uint8),
-            segments.site[kept],
             segments.duration_ns[kept],
             segments.span_share[kept].astype(np.float32),
         ),
