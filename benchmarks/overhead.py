@@ -8,6 +8,7 @@ TraceML is measured where `traceml-ai` 0.5 is installed.
 import argparse
 import contextlib
 import importlib.util
+import itertools
 import socket
 import statistics
 import subprocess
@@ -15,9 +16,11 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
+from torch.distributed.fsdp._fully_shard import _fsdp_collectives as fsdp_collectives
 from torch.optim import optimizer as optimizers
 
 from otel_mgprof.bench import overhead_workloads as workloads
@@ -25,6 +28,7 @@ from otel_mgprof.bench.overhead import compare, mgprof, steps_per_round
 
 CPU = torch.device("cpu")
 FSDP_LAYERS = 70
+ROUND_S = 1.0  # holds one sample of the metrics
 INSTRUMENT = str(Path(sys.executable).with_name("opentelemetry-instrument"))
 LOOP = """
 import sys, psutil, torch
@@ -104,8 +108,9 @@ def traceml_tool():
             aggregator.wait()
 
 
-def sdk_span_cpu_s(count=2048):
-    """One span with a collective's attributes, through the SDK's batch processor and its protobuf encoder."""
+@contextlib.contextmanager
+def stock_sdk():
+    """Gives what starts a span with a collective's attributes, and what drains the batch processor and its encoder."""
     from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
@@ -116,14 +121,44 @@ def sdk_span_cpu_s(count=2048):
             return SpanExportResult.SUCCESS
 
     provider = TracerProvider()
-    provider.add_span_processor(BatchSpanProcessor(Encode(), max_queue_size=count))
-    tracer = provider.get_tracer("benchmark")
-    started = time.process_time()
-    for seq in range(count):
-        attributes = {"dl.iteration": 1, "group": "world", "group_size": 2, "seq": seq, "bytes": 1024, "site": 1}
-        tracer.start_span("all_gather", attributes=attributes).end()
+    provider.add_span_processor(BatchSpanProcessor(Encode()))
+    tracer, seqs = provider.get_tracer("benchmark"), itertools.count()
+
+    def start_span():
+        attributes = {"dl.iteration": 1, "group": "world", "group_size": 2, "seq": next(seqs), "bytes": 1024, "site": 1}
+        return tracer.start_span("all_gather", attributes=attributes)
+
+    yield start_span, provider.force_flush
     provider.shutdown()
-    return (time.process_time() - started) / count
+
+
+def sdk_span_cpu_s(count=2048):
+    """In a loop that does nothing else, and so with warm caches."""
+    with stock_sdk() as (start_span, drain):
+        started = time.process_time()
+        for _ in range(count):
+            start_span().end()
+        drain()
+        return (time.process_time() - started) / count
+
+
+@contextlib.contextmanager
+def sdk_spans(workload):
+    """A stock span around each of FSDP's collectives, put there in the cheapest way, and with no call site."""
+
+    def traced(collective):
+        def call(*args, **kwargs):
+            span = start_span()
+            result = collective(*args, **kwargs)
+            span.end()
+            return result
+
+        return call
+
+    with stock_sdk() as (start_span, drain), contextlib.ExitStack() as patches:
+        for kind in (fsdp_collectives.DefaultAllGather, fsdp_collectives.DefaultReduceScatter):
+            patches.enter_context(mock.patch.object(kind, "__call__", traced(kind.__call__)))
+        yield workload.step, drain
 
 
 def show(title, results):
@@ -146,7 +181,7 @@ def small(rounds):
         if importlib.util.find_spec("traceml_ai"):
             tools["TraceML"] = stack.enter_context(traceml_tool())
         workload = workloads.small_ddp(CPU)
-        results = compare(workload, tools, rounds, steps_per_round(workload))
+        results = compare(workload, tools, rounds, steps_per_round(workload, ROUND_S))
     show(workload.name, results)
     lightest = min(result.added_cpu_s for name, result in results.items() if name != "mgprof")
     print(f"  mgprof / lightest peer, by CPU: {results['mgprof'].added_cpu_s / lightest:.2f}")
@@ -157,19 +192,20 @@ def fsdp(rounds):
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
     dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
-    results = compare(workloads.fsdp(CPU, FSDP_LAYERS), {"mgprof": mgprof}, rounds, steps=5)
+    workload = workloads.fsdp(CPU, FSDP_LAYERS)
+    results = compare(workload, {"mgprof": mgprof, "stock SDK": sdk_spans}, rounds, steps_per_round(workload, ROUND_S))
     dist.destroy_process_group()
     show(f"FSDP step with {3 * FSDP_LAYERS} collectives", results)
-    ours, stock = results["mgprof"].added_cpu_s / (3 * FSDP_LAYERS), [sdk_span_cpu_s() for _ in range(12)]
-    # The SDK's allocations set off a full garbage collection every few thousand spans, which only the mean shows.
-    for label, span_s in (("median", statistics.median(stock)), ("mean", statistics.mean(stock))):
-        print(f"  per collective {ours * 1e6:.1f} µs, {label} per SDK span {span_s * 1e6:.1f} µs: {ours / span_s:.2f}")
+    ours, in_step = (result.added_cpu_s / (3 * FSDP_LAYERS) for result in results.values())
+    in_loop = statistics.median(sdk_span_cpu_s() for _ in range(24))
+    for where, span_s in (("in the same step", in_step), ("in a bare loop", in_loop)):
+        print(f"  per collective {ours * 1e6:.1f} µs, an SDK span {where} {span_s * 1e6:.1f} µs: {ours / span_s:.2f}")
 
 
 def burst(rounds):
     with one_rank():
         workload = workloads.burst(CPU)
-        show(workload.name, compare(workload, {"mgprof": mgprof}, rounds, steps_per_round(workload)))
+        show(workload.name, compare(workload, {"mgprof": mgprof}, rounds, steps_per_round(workload, ROUND_S)))
 
 
 def _large(title, make_threads, rounds, steps):

@@ -71,8 +71,8 @@ def _round(workload: "Workload", tool: Tool, steps: int) -> tuple[float, float]:
         return wall / steps, (time.process_time() - cpu) / steps
 
 
-def steps_per_round(workload: "Workload") -> int:
-    return max(2, round(ROUND_S / _round(workload, no_profiler, 8)[0]))
+def steps_per_round(workload: "Workload", seconds: float = ROUND_S) -> int:
+    return max(2, round(seconds / _round(workload, no_profiler, 8)[0]))
 
 
 def compare(workload: "Workload", tools: Mapping[str, Tool], rounds: int, steps: int) -> dict[str, Overhead]:

@@ -4,7 +4,7 @@ import os
 import re
 from types import FrameType
 
-from otel_mgprof.capture.spans import Site
+from otel_mgprof.capture.spans import Site, Span
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -14,30 +14,45 @@ _PLUMBING = {
     "torch", "accelerate", "lightning", "lightning_fabric", "lightning_utilities", "pytorch_lightning", "torchmetrics",
     "tqdm", "typing_extensions", "wrapt",
 }  # fmt: skip
+_LIBRARY, _USER, _FSDP = 1, 2, 3
 
 
 def is_ours(file: str) -> bool:
     return file.startswith(_OURS) and not file.startswith(_OURS + "bench")
 
 
-class Sites(dict[str, bool]):
-    """Remembers for each file whether it is the user's."""
+class Sites:
+    """Remembers for each file whose it is."""
 
-    torch_folder = _OURS  # set with the hooks: a source build lies outside site-packages
+    def __init__(self) -> None:
+        self.torch_folder = _OURS  # set with the hooks: a source build lies outside site-packages
+        self._owners: dict[str, int] = {}
+        self._sharded: tuple[Span | None, Site | None] = None, None
 
-    def __missing__(self, file: str) -> bool:
+    def _learn(self, file: str) -> int:
         if installed := _INSTALLED.search(file):
             plumbing = installed[1] in _PLUMBING or is_ours(file)
         else:
             plumbing = is_ours(file) or file.startswith((_STANDARD_LIBRARY, self.torch_folder))
-        self[file] = verdict = not plumbing and not _GENERATED.search(file)
-        return verdict
+        if file.startswith(os.path.join(self.torch_folder, "distributed", "fsdp", "")):
+            owner = _FSDP
+        else:
+            owner = _LIBRARY if plumbing or _GENERATED.search(file) else _USER
+        self._owners[file] = owner
+        return owner
 
-    def find(self, frame: FrameType | None) -> Site | None:
+    def find(self, frame: FrameType | None, phase: Span | None = None) -> Site | None:
+        """FSDP's calls are many and lie deep, so all those of one `phase` get the site of the first."""
+        owners = self._owners
         while frame:
-            code = frame.f_code
-            if self[code.co_filename]:
-                return code.co_filename, frame.f_lineno, code.co_name
+            file = frame.f_code.co_filename
+            owner = owners.get(file) or self._learn(file)
+            if owner == _USER:
+                return file, frame.f_lineno, frame.f_code.co_name
+            if owner == _FSDP and phase:
+                if phase is not self._sharded[0]:
+                    self._sharded = phase, self.find(frame)
+                return self._sharded[1]
             frame = frame.f_back
         return None
 

@@ -14,10 +14,11 @@ from otel_mgprof import schema
 from otel_mgprof.capture.recorder import recorder
 from otel_mgprof.capture.sites import sites
 from otel_mgprof.capture.spans import Collective, now
+from otel_mgprof.clock import Mark
 from otel_mgprof.hooks import model_facts, process_groups
 from otel_mgprof.hooks.backward import on_timeline
 from otel_mgprof.hooks.dispatcher import intercept
-from otel_mgprof.hooks.operations import OPERATORS, Operation, first_tensor, size_of, storage_of
+from otel_mgprof.hooks.operations import OPERATORS, Operation, first_tensor, storage_of
 from otel_mgprof.hooks.patching import RAISED, Args, Patches
 
 C10D_FILE = distributed_c10d.__file__
@@ -29,32 +30,26 @@ DDP = "ddp"  # DDP's broadcasts and checks: C++ waits, at once
 FUNCTIONAL = "functional"  # `wait_tensor` waits on the output
 OTHER = "other"  # a method of the group, called directly
 
-
-class _Launchers(dict[str, str]):
-    def __missing__(self, file: str) -> str:
-        known = {
-            "distributed/distributed_c10d.py": PUBLIC,
-            "autograd/graph.py": REDUCER,
-            "nn/parallel/distributed.py": DDP,
-            "distributed/utils.py": DDP,
-            "_ops.py": FUNCTIONAL,
-        }
-        launcher = self[file] = known.get(file.removeprefix(sites.torch_folder).replace("\\", "/"), OTHER)
-        return launcher
-
-
-_launchers = _Launchers()
+_LAUNCHERS = {
+    "distributed/distributed_c10d.py": PUBLIC,
+    "autograd/graph.py": REDUCER,
+    "nn/parallel/distributed.py": DDP,
+    "distributed/utils.py": DDP,
+    "_ops.py": FUNCTIONAL,
+}
+_launchers: dict[str, str] = {}  # by the caller's whole path
 _futureless: set[tuple[str, str]] = set()  # operation and backend; asking again would cost an exception each time
 _unbox_group, _unbox_work = ProcessGroup.unbox, Work.unbox
 
 Token = tuple[Collective, Operation, str, Args]
 
 
-def _is_async(operation: Operation, args: Args, caller: FrameType) -> bool:
-    """For a launch by a function of torch.distributed."""
-    at = operation.async_at
-    if at is not None:
-        return len(args) <= at or args[at] is True  # a trailing default is left out
+def _learn_launcher(file: str) -> str:
+    return _launchers.setdefault(file, _LAUNCHERS.get(file.removeprefix(sites.torch_folder), OTHER))
+
+
+def _is_async(operation: Operation, caller: FrameType) -> bool:
+    """For a function of torch.distributed whose operator has no argument that says so."""
     if operation.is_message:
         outer = caller.f_back
         return not (outer and outer.f_code.co_filename == C10D_FILE and outer.f_code.co_name in ("send", "recv"))
@@ -62,57 +57,69 @@ def _is_async(operation: Operation, args: Args, caller: FrameType) -> bool:
 
 
 def _launch(operation: Operation, args: Args, on_gpu: bool) -> Token | None:
-    if not recorder.thread:
+    """Runs with cold caches, hundreds of times in a step, so the usual path makes few calls."""
+    if not (thread := recorder.thread):
         return None
     process_group = _unbox_group(args[operation.group_at])
     group = recorder.groups.get(process_group.group_name) or process_groups.add(process_group)
-    size = 0 if operation.sized_at is None else size_of(args[operation.sized_at])
+    size = operation.measure(args[operation.sized_at])
+    caller: FrameType | None
     try:
-        caller: FrameType | None = _getframe(2)
+        caller = _getframe(2)
+        launcher = _launchers.get(file := caller.f_code.co_filename) or _learn_launcher(file)
     except ValueError:  # the engine's thread runs no Python of its own
-        caller = None
-    launcher = _launchers[caller.f_code.co_filename] if caller else REDUCER
+        caller, launcher = None, REDUCER
     if launcher is REDUCER and not (recorder.uses_ddp and operation.name == schema.ALL_REDUCE):
         launcher = FUNCTIONAL  # the backward of one
-    span = Collective(
-        next(recorder.ids), operation.name, recorder.top, None, 0, None, False, 0, None, None, group, None, size, True
-    )
+    top, site, is_async = recorder.top, None, True
     if launcher is not REDUCER:
-        _describe(span, operation, args, launcher, caller)
+        site = sites.find(caller, top)
+        if launcher is PUBLIC and caller:
+            at = operation.async_at
+            # A trailing default is left out.
+            is_async = _is_async(operation, caller) if at is None else len(args) <= at or args[at] is True
+        elif launcher is DDP:
+            is_async = _note_ddp(operation)
+        else:
+            is_async = not operation.blocks
+    if site is None and recorder.backward:
+        site = recorder.backward_site
+    span = Collective(
+        next(recorder.ids), operation.name, top, site, now(), None, False, 0, None, None, group, None, size, is_async
+    )
     if on_gpu and not _mark(span, args):
         return None
-    if not operation.is_message:
+    if operation.peer_at is not None or operation.is_message:
+        _address(span, operation, args)
+    else:
         span.seq = group.take_seq(None)
-    elif span.peer is not None:
-        span.seq = group.take_seq((span.name, span.peer))
-    if recorder.thread != get_ident() and not on_timeline():
+    if thread != get_ident() and not on_timeline():
         span.parent, span.is_async, span.attributes = None, True, {schema.THREAD_ID: get_native_id()}
-    elif span.site is None and recorder.backward:
-        span.site = recorder.backward_site
-    span.start = now()
     recorder.recent = span
     recorder.put(span)
     return span, operation, launcher, args
 
 
-def _describe(span: Collective, operation: Operation, args: Args, launcher: str, caller: FrameType | None) -> None:
-    """All that differs from one of DDP's buckets."""
-    span.site = sites.find(caller)
+def _note_ddp(operation: Operation) -> bool:
+    """Returns whether DDP goes on without waiting."""
+    recorder.uses_ddp = True
+    if type(earlier := recorder.recent) is Collective and earlier.is_watched and not earlier.end:
+        earlier.is_async = True  # DDP keeps two broadcasts in flight
+    return operation.name == schema.ALL_REDUCE
+
+
+def _address(span: Collective, operation: Operation, args: Args) -> None:
+    """For messages, and for operations with a root."""
     if operation.peer_at is not None:
         span.peer = span.group.global_rank(args[operation.peer_at])
-    if operation.is_message:
-        recorder.batches.pipelined = recorder.batches.may_count = True
     if operation.size_is_per_rank and span.bytes:
         span.bytes *= span.group.size
-    if launcher is PUBLIC and caller:
-        span.is_async = _is_async(operation, args, caller)
-    elif launcher is DDP:
-        recorder.uses_ddp = True
-        span.is_async = span.name == schema.ALL_REDUCE
-        if type(earlier := recorder.recent) is Collective and earlier.is_watched and not earlier.end:
-            earlier.is_async = True  # DDP keeps two broadcasts in flight
-    else:
-        span.is_async = not operation.blocks
+    if not operation.is_message:
+        span.seq = span.group.take_seq(None)
+        return
+    recorder.batches.pipelined = recorder.batches.may_count = True
+    if span.peer is not None:
+        span.seq = span.group.take_seq((span.name, span.peer))
 
 
 def _mark(span: Collective, args: Args) -> bool:
@@ -127,12 +134,14 @@ def _mark(span: Collective, args: Args) -> bool:
     return True
 
 
-def finish(span: Collective) -> None:
+def finish(span: Collective, mark: Mark | None = None) -> Mark | None:
+    """Returns the mark of its end, which whatever else ends here can share."""
     if span.start_mark and (device := recorder.device):
-        mark = span.end_mark = device.mark()
+        mark = span.end_mark = mark or device.mark()
         if mark and mark.stream != device.training_stream and not span.group.blocks_host:
             recorder.works.aside[mark.stream] = span
     span.end = now()
+    return mark
 
 
 def _launched(token: Token, result: Any) -> None:
@@ -140,14 +149,14 @@ def _launched(token: Token, result: Any) -> None:
     if result is RAISED:
         _refused(span, operation)
         return
-    if recorder.backward and span.is_async and recorder.uses_ddp and launcher is not FUNCTIONAL:
+    if span.is_async and recorder.backward and recorder.uses_ddp and launcher is not FUNCTIONAL:
         span.is_bucket, span.by_reducer = True, launcher is REDUCER
         recorder.buckets.append(span)
         if span.by_reducer and span.group.size == 1:
             finish(span)  # there is nobody to send to or to wait for
             return
     works = recorder.works
-    if works.batch is not None and span.start_mark:
+    if span.start_mark and works.batch is not None:
         works.batch.append(span)
         return
     work = None if result is None else _unbox_work(result[1] if type(result) is tuple else result)

@@ -34,7 +34,7 @@ def _wait(args: Args, kwargs: Kwargs) -> None:
         return
     if on_timeline() and (mark := device.border()):
         target.is_awaited = True
-        site, time = sites.find(_getframe(2)), now()
+        site, time = sites.find(_getframe(2), recorder.top), now()
         # The host goes on at once. The device stands here until the collective's own end, so that mark serves twice.
         wait = Wait(next(recorder.ids), schema.COMM_WAIT, recorder.top, site, time, mark, target=target)
         wait.end, wait.end_mark = time, target.end_mark

@@ -25,13 +25,13 @@ def _stops_only_a_side_stream(span: Collective) -> bool:
 
 
 def _begin(spans: list[Collective], work: Any) -> Token:
-    if not spans[0].is_async or (spans[0].start_mark and _stops_only_a_side_stream(spans[0])):
+    if spans[0].start_mark and _stops_only_a_side_stream(spans[0]):
         return spans, None, work
     start, mark, wait = now(), recorder.border(), None
     if on_timeline():
         # Of a batch, a receive is what can take long.
         target = next((span for span in spans if span.name == schema.RECV), spans[-1])
-        site = sites.find(_getframe(2))
+        site = sites.find(_getframe(2), recorder.top)
         wait = recorder.recent = Wait(
             next(recorder.ids), schema.COMM_WAIT, recorder.top, site, start, mark, target=target
         )
@@ -43,6 +43,7 @@ def _begin(spans: list[Collective], work: Any) -> Token:
 
 def _end(token: Token, result: object) -> None:
     spans, wait, work = token
+    mark = None
     for span in spans:
         if result is RAISED:
             span.failed = True
@@ -50,16 +51,20 @@ def _end(token: Token, result: object) -> None:
             span.peer = span.group.global_rank(work._source_rank())
             span.seq = span.group.take_seq((span.name, span.peer))
         if not span.end:
-            finish(span)
+            mark = finish(span, mark)
             span.latest = span.end
     if wait:
-        wait.end_mark = recorder.border()
+        wait.end_mark = (
+            mark if mark and wait.start_mark and mark.stream == wait.start_mark.stream else recorder.border()
+        )
         wait.end = now()
 
 
 def _wait_on_work(args: Args, kwargs: Kwargs) -> Token | None:
     spans = recorder.works.claim(args[0])
-    return _begin(spans, args[0]) if spans else None
+    if not spans:
+        return None
+    return _begin(spans, args[0]) if spans[0].is_async else (spans, None, args[0])
 
 
 def _wait_on_tensor(args: Args, on_gpu: bool) -> Token | None:
@@ -85,7 +90,9 @@ def _end_batch(args: Args, work: object) -> None:
 
 
 def install(patches: Patches) -> None:
-    patches.bracket(Work, "wait", _wait_on_work, _end)
+    for kind in (Work, *Work.__subclasses__()):
+        if "wait" in vars(kind) and kind.__module__.startswith("torch."):
+            patches.bracket(kind, "wait", _wait_on_work, _end)
     patches.after(ProcessGroup, "_start_coalescing", _start_batch)
     patches.after(ProcessGroup, "_end_coalescing", _end_batch)
     intercept(patches, torch.ops._c10d_functional.wait_tensor.default, _wait_on_tensor, _end)
