@@ -1,6 +1,6 @@
 """What capture costs, beside torch.profiler, TraceML and the stock OpenTelemetry SDK.
 
-    python -m benchmarks.overhead [small] [fsdp] [burst] [threads] [spinning] [startup] [memory] [--rounds N]
+    python -m benchmarks.overhead [small] [fsdp] [burst] [threads] [spinning] [startup] [memory] [gpu] [--rounds N]
 
 TraceML is measured where `traceml-ai` 0.5 is installed.
 """
@@ -47,7 +47,7 @@ for step in range(1, steps + 1):
 @contextlib.contextmanager
 def torch_profiler(workload):
     """Its stop and its export, which cost far more than its steps, are not counted."""
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]):
+    with torch.profiler.profile():
         yield workload.step, lambda: None
 
 
@@ -169,8 +169,8 @@ def show(title, results):
 
 
 @contextlib.contextmanager
-def one_rank():
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+def one_rank(backend="gloo"):
+    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
     yield
     dist.destroy_process_group()
 
@@ -223,6 +223,20 @@ def spinning(rounds):
     _large("a spinning thread", workloads.spinning_thread, max(3, rounds // 6), steps=2)
 
 
+def gpu(rounds):
+    """torch.profiler comes last, because a process can stay slower once it has been profiled."""
+    if not torch.cuda.is_available():
+        return
+    with one_rank("nccl"):
+        loops = [make(torch.device("cuda", 0)) for make in (workloads.transformer, workloads.small_ddp)]
+        steps = [steps_per_round(loop) for loop in loops]
+        for loop, count in zip(loops, steps, strict=True):
+            for _ in range(3):
+                show(f"{loop.name} on a GPU", compare(loop, {"mgprof": mgprof}, rounds // 3, count))
+        for loop, count in zip(loops, steps, strict=True):
+            show(f"{loop.name} on a GPU", compare(loop, {"torch.profiler": torch_profiler}, 3, min(count, 40)))
+
+
 def _loop(prefix, steps):
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
@@ -243,7 +257,7 @@ def memory(rounds):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (small, fsdp, burst, threads, spinning, startup, memory)}
+    parts = {part.__name__: part for part in (small, fsdp, burst, threads, spinning, startup, memory, gpu)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=parts)
     parser.add_argument("--rounds", type=int, default=30)

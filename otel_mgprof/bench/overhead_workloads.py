@@ -23,9 +23,9 @@ class Workload:
     step: Callable[[], None]
 
 
-def _training(name: str, model: nn.Module, batch: tuple[int, ...], device: torch.device) -> Workload:
+def _training(name: str, model: nn.Module, batch: torch.Tensor, device: torch.device) -> Workload:
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
-    loader = DataLoader(TensorDataset(torch.randn(1, *batch).expand(1 << 20, *batch)), batch_size=None)
+    loader = DataLoader(TensorDataset(batch.expand(1 << 20, *batch.shape)), batch_size=None)
     batches = (batch for _ in itertools.count() for batch in loader)
 
     def step() -> None:
@@ -43,19 +43,21 @@ def _layers(count: int, width: int, device: torch.device) -> nn.Sequential:
 
 def small_ddp(device: torch.device) -> Workload:
     """About 1 ms on a CPU core, so that the cost per step stands out."""
-    return _training("small DDP step", DistributedDataParallel(_layers(4, 192, device)), (72, 192), device)
+    return _training("small DDP step", DistributedDataParallel(_layers(4, 192, device)), torch.randn(72, 192), device)
 
 
 def large_ddp(device: torch.device) -> Workload:
     """About 100 ms on a CPU core, with several buckets."""
     model = DistributedDataParallel(_layers(8, 1024, device), bucket_cap_mb=8)
-    return _training("large DDP step", model, (192, 1024), device)
+    return _training("large DDP step", model, torch.randn(192, 1024), device)
 
 
 def transformer(device: torch.device) -> Workload:
-    layer = nn.TransformerEncoderLayer(1024, 16, 4096, batch_first=True)
-    model = nn.TransformerEncoder(layer, 12, enable_nested_tensor=False).to(device)
-    return _training("transformer step", DistributedDataParallel(model), (8, 512, 1024), device)
+    """150M parameters in 16 bits, on 16,384 tokens. Copying them lets the GPU run dry once in each step."""
+    layers = (nn.TransformerEncoderLayer(1024, 16, 4096, batch_first=True) for _ in range(12))
+    dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    model = nn.Sequential(nn.Embedding(1024, 1024), *layers).to(device, dtype)
+    return _training("transformer step", DistributedDataParallel(model), torch.randint(1024, (32, 512)), device)
 
 
 def fsdp(device: torch.device, layers: int) -> Workload:
@@ -65,7 +67,7 @@ def fsdp(device: torch.device, layers: int) -> Workload:
     model = _layers(layers, 16, device)
     for module in (*model, model):
         fully_shard(module)
-    return _training("FSDP step", model, (4, 16), device)
+    return _training("FSDP step", model, torch.randn(4, 16), device)
 
 
 def burst(device: torch.device) -> Workload:

@@ -125,7 +125,8 @@ def test_nvml_agrees_with_nvidia_smi(captured, tmp_path):
 
 
 def test_overhead_on_a_transformer_is_measured(capsys):
-    (row,) = [row for row in measure_overhead(60) if "transformer" in row.workload]
+    """Timings are judged by `python -m benchmarks.overhead gpu`, which takes enough rounds."""
+    (row,) = [row for row in measure_overhead(10) if "transformer" in row.workload]
     with capsys.disabled():
         print(f"\n{row.workload}: {row.baseline_s * 1e3:.1f} ms, {row.added_share:+.3%} (the target is 0.1%)")
     assert row.baseline_s > 0

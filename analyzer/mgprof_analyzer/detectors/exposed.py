@@ -84,8 +84,8 @@ def _actions(steady: Steady, top: Traffic, phase: str, fix: SetTransfer) -> dict
                 f"Gradients are reduced {syncs:.0f} times a step: run all but the last backward under `no_sync()` "
                 f"(about {1 / (1 - waiting * (1 - 1 / syncs)):.2f}×)."
             ] = ()
-        # Accumulating spreads what is paid once a step, waiting and the optimizer included, over more samples.
-        per_sample = 1 / (1 - (waiting + steady.share(schema.OPTIMIZER)) * 3 / 4)
+        # Accumulating spreads what is paid once a step over more samples.
+        per_sample = 1 / (1 - steady.per_rank_step(steady.summary.totals.once_s) / steady.step_s * 3 / 4)
         return actions | {
             "If a larger global batch is acceptable, accumulate gradients over four times as many batches under "
             f"`no_sync()` (about {per_sample:.2f}× the samples a second).": (),

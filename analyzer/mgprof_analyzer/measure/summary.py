@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from mgprof_analyzer.measure.arrays import Array, block_starts, grouped, ratio, stack, sum_by
+from mgprof_analyzer.measure.arrays import Array, block_starts, grouped, max_by, min_by, ratio, stack, sum_by
 from mgprof_analyzer.measure.flatten import FlatWindow
 from mgprof_analyzer.measure.peers import peer_values
 from mgprof_analyzer.measure.schedule import Window
@@ -45,6 +45,7 @@ class Totals:
     late_steps: Array
     busiest_steps: Array
     samples: Array
+    once_s: Array  # what a step takes however many batches it has
     calls: Array  # [name]
     varying: Array  # [rank, VARYING], the excess in those
     varying_products: Array  # [VARYING, VARYING]
@@ -147,6 +148,7 @@ def summarise(flat: FlatWindow, stage: Array, window: Window, vocabulary: Vocabu
             late_steps=(excess > LATE_SHARE * window.usual_step_s).sum(axis=0),
             busiest_steps=np.bincount(own[:, :, BUSY].argmax(axis=1), minlength=ranks),
             samples=np.nansum(samples, axis=0),
+            once_s=sum_by(lanes.rank[segments.lane], seconds * _is_once_a_step(flat, vocabulary), ranks),
             calls=np.bincount(flat.timeline.name, minlength=names),
             varying=varying.sum(axis=0),
             varying_products=np.einsum("sra,srb->ab", varying, varying),
@@ -163,6 +165,19 @@ def summarise(flat: FlatWindow, stage: Array, window: Window, vocabulary: Vocabu
         site_s=_by_site(segments.name, segments.site, seconds),
         site_calls=_by_site(flat.timeline.name, flat.timeline_site, np.ones(len(flat.timeline_site))),
     )
+
+
+def _is_once_a_step(flat: FlatWindow, vocabulary: Vocabulary) -> Array:
+    """The segments before the first batch is fetched and after the last backward, and the wait for gradients."""
+    lane, name = flat.segments.lane, flat.segments.name
+    place = np.arange(len(lane))
+    data, backward = (np.flatnonzero(name == vocabulary.code(each)) for each in (schema.DATA, schema.BACKWARD))
+    first = min_by(lane[data], data, len(flat.lanes), len(lane))
+    last = max_by(lane[backward], backward, len(flat.lanes), -1)
+    first[first > last] = 0  # batches that are made by hand cannot be told from the rest
+    last[last < 0] = len(lane)
+    is_once: Array = (place < first[lane]) | (place > last[lane]) | (name == vocabulary.code(schema.GRAD_SYNC))
+    return is_once
 
 
 def _sum_over_ranks(values: Array) -> Array:
