@@ -12,8 +12,8 @@ from rich.cells import cell_len
 
 from mgprof_analyzer.errors import InputError
 from mgprof_analyzer.readers.rows import sql_text
-from mgprof_analyzer.reports.units import printable
 from mgprof_analyzer.store import Store, sql
+from mgprof_analyzer.units import printable
 
 TABLE_ROWS = 10_000
 _RESULT = "mgprof_result"

@@ -133,7 +133,7 @@ def ids_that_restart_each_step():
 
 HUNG = {
     "ids that restart each step": (ids_that_restart_each_step, (2,), "Rank 2 was in data"),
-    "one rank in data": (one_in_data, (2,), "Rank 2 never entered all_reduce #2 of group world; ranks 0-1, 3 wait"),
+    "one rank in data": (one_in_data, (2,), "Rank 2 never entered all_reduce #2 of group world; ranks 0, 1, 3 wait"),
     "DDP": (ddp, (3,), "Rank 3 was in backward of step 2"),
     "killed": (killed, (1,), "Rank 1 fell silent after optimizer of step 1"),
     "killed, and wrote nothing": (lambda: killed().without(1), (1,), "Rank 1 wrote nothing"),
@@ -152,15 +152,15 @@ HUNG = {
         (2,),
         "exited with RuntimeError",
     ),
-    "a death, and the launcher killed the rest": (lambda: Stalling().fail([0], 21, 22), (), "One or more of ranks 1-3"),
+    "a death, and the launcher killed the rest": (lambda: Stalling().fail([0], 21, 22), (), "One or more of ranks 1–3"),
     "busy until their timeout": (
         lambda: Stalling().fail([1, 2, 3], 21, 9000).carry_on([0], "eval", 8990, 2),
         (0,),
         "eval of step 2",
     ),
     "interrupted": (lambda: one_in_data().finish().exit(range(4), **FAILED), (2,), "was in data"),
-    "a chain through groups": (chain_through_groups, (3,), "all_gather #0 of group pair; ranks 0-2 wait"),
-    "a pipeline": (pipeline, (1,), "ranks 0, 2-3 wait"),
+    "a chain through groups": (chain_through_groups, (3,), "all_gather #0 of group pair; ranks 0–2 wait"),
+    "a pipeline": (pipeline, (1,), "ranks 0, 2, 3 wait"),
     "a posted receive": (culprit_with_a_posted_receive, (1,), "Rank 1 was in data"),
     "another collective": (another_collective, (0,), "Rank 0 was stuck in barrier #2"),
     "a node's file is missing": (missing_node, (2,), "Rank 2 never entered"),

@@ -3,8 +3,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
+from mgprof_analyzer import units
 from mgprof_analyzer.model.report import Input, Report, Run
-from mgprof_analyzer.reports import html, markdown, text, units
+from mgprof_analyzer.reports import html, markdown, text
 from mgprof_analyzer.reports.blocks import Paragraph, tabulate
 from tests.views.crowded import HOSTILE, crowded_report
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from mgprof_analyzer.detectors import words
+from mgprof_analyzer import units
 from mgprof_analyzer.measure.measurements import Measurements
 from mgprof_analyzer.model.report import Report
 from otel_mgprof import schema
@@ -19,7 +19,7 @@ def notes(measurements: Measurements, report: Report, profiled_steps: int) -> It
         yield "No steps were found, so there is only a table of time by name."
     if steady and (missing := measurements.missing_ranks):
         yield (
-            f"{words.ranks(missing).capitalize()} of {measurements.world_size} {'is' if len(missing) == 1 else 'are'} "
+            f"{units.ranks(missing).capitalize()} of {measurements.world_size} {'is' if len(missing) == 1 else 'are'} "
             "missing. Waiting for a missing rank looks like transfer, so transfers are upper bounds, and a straggler "
             "among the missing cannot be named."
         )
@@ -28,7 +28,7 @@ def notes(measurements: Measurements, report: Report, profiled_steps: int) -> It
     if facts.thinned_steps:
         yield (
             f"Past the trace's size limit, {facts.thinned_steps:,} steps were kept as totals only (mean "
-            f"{words.duration(facts.thinned_s / facts.thinned_steps)}). The statistics are those of the whole steps."
+            f"{units.seconds(facts.thinned_s / facts.thinned_steps)}). The statistics are those of the whole steps."
         )
     if profiled_steps:
         yield f"{profiled_steps} steps ran under torch.profiler, and are left out of the statistics."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors import words
 from mgprof_analyzer.measure.measurements import Measurements
 from mgprof_analyzer.model.report import Finding
@@ -38,10 +39,10 @@ def verdict(findings: Sequence[Finding], measurements: Measurements) -> str:
     first = findings[0]
     if first.kind == "straggler":
         be = "is" if len(first.ranks) == 1 else "are"
-        headline = f"{words.ranks(first.ranks).capitalize()} {be} slow in {words.phase(first.phase or '')}"
+        headline = f"{units.ranks(first.ranks).capitalize()} {be} slow in {words.phase(first.phase or '')}"
     else:
         headline = _HEADLINES.get(first.kind, f"The kernels' {first.kind} holds the job back")
-        headline += f" ({words.ranks(first.ranks)})" if first.ranks else ""
+        headline += f" ({units.ranks(first.ranks)})" if first.ranks else ""
     speedup = first.recommendation.expected_speedup
     if speedup is None or speedup < 1.02:
         return f"{headline}."

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from mgprof_analyzer import units
 from mgprof_analyzer.model.machine import Gpu, Machine
-from mgprof_analyzer.reports import units
 from mgprof_analyzer.reports.blocks import Block, Paragraph, present, tabulate
 
 MOST_PAIRS = 12

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from mgprof_analyzer.errors import InputError
-from mgprof_analyzer.reports.units import printable
+from mgprof_analyzer.units import printable
 
 GATE_FAILED = 1
 UNUSABLE = 2

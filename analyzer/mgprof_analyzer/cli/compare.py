@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from mgprof_analyzer import units
 from mgprof_analyzer.cli import border, options, terminal
 from mgprof_analyzer.errors import InputError
-from mgprof_analyzer.reports import units
 
 if TYPE_CHECKING:
     from mgprof_analyzer.compare.comparison import Comparison

@@ -8,7 +8,7 @@ import click
 
 from mgprof_analyzer.cli import border, options, terminal
 from mgprof_analyzer.errors import InputError
-from mgprof_analyzer.reports.units import plural, printable
+from mgprof_analyzer.units import plural, printable
 
 ENDINGS = {"perfetto": ".perfetto.json", "parquet": ".parquet", "otlp": ".otlp.jsonl"}
 

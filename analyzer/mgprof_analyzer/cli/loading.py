@@ -8,8 +8,8 @@ from pathlib import Path
 
 from mgprof_analyzer import readers, selection
 from mgprof_analyzer.cli import options, terminal
-from mgprof_analyzer.reports.units import plural
 from mgprof_analyzer.store import Store, open_store
+from mgprof_analyzer.units import plural
 
 
 @contextmanager

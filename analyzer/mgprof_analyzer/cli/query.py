@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from mgprof_analyzer.cli import border, options, terminal
-from mgprof_analyzer.reports.units import printable
+from mgprof_analyzer.units import printable
 
 
 @click.command(

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import click
 
 from mgprof_analyzer.errors import InputError
-from mgprof_analyzer.reports.units import printable
+from mgprof_analyzer.units import printable
 
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -9,7 +9,7 @@ import click
 
 from mgprof_analyzer.cli import border, options, terminal
 from mgprof_analyzer.cli.amounts import Amount
-from mgprof_analyzer.reports.units import printable
+from mgprof_analyzer.units import printable
 
 if TYPE_CHECKING:
     from mgprof_analyzer.tuning.results import Metric

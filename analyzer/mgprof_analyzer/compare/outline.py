@@ -7,7 +7,7 @@ from collections.abc import Callable
 from mgprof_analyzer.compare.comparison import Change, Comparison, Side
 from mgprof_analyzer.reports import words
 from mgprof_analyzer.reports.blocks import Block, Paragraph, Table, tabulate
-from mgprof_analyzer.reports.units import number, ratio, seconds, share, signed
+from mgprof_analyzer.units import number, ratio, seconds, share, signed
 
 ROWS = 6
 

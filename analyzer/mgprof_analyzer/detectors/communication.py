@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from mgprof_analyzer.detectors import words
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors.culprits import Culprits, all_fixed
 from mgprof_analyzer.detectors.exposed import communication_bound
 from mgprof_analyzer.detectors.links import slow_link
@@ -54,7 +54,7 @@ def _barriers(steady: Steady, barriers: Traffic, given: Scenario) -> Suspicion:
     count, seconds = steady.per_rank_step(barriers.members), steady.share(schema.BARRIER) * steady.step_s
     return Suspicion(
         kind="synchronization_bound",
-        summary=f"Each rank passes {count:.3g} barriers a step, and stands in them for {words.duration(seconds)}.",
+        summary=f"Each rank passes {count:.3g} barriers a step, and stands in them for {units.seconds(seconds)}.",
         evidence={"barriers_per_step": round(count, 2), "barrier_s": seconds},
         fix_type="communication",
         complexity=1,
@@ -83,8 +83,8 @@ def _small_collectives(steady: Steady, small: Traffic, given: Scenario) -> Suspi
     return Suspicion(
         kind="small_collectives",
         summary=(
-            f"Each rank makes {count:.0f} small collective calls a step, mostly {op}. At {words.size(mean_bytes)} and "
-            f"{words.duration(each_s)} each, they pay for latency, not for bytes."
+            f"Each rank makes {count:.0f} small collective calls a step, mostly {op}. At {units.size(mean_bytes)} and "
+            f"{units.seconds(each_s)} each, they pay for latency, not for bytes."
         ),
         evidence={"calls_per_step": round(count, 1), "message_bytes": mean_bytes, "transfer_s": each_s},
         fix_type="communication",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from mgprof_analyzer.detectors import words
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors.suspicion import Suspicion
 from mgprof_analyzer.measure.arrays import take
 from mgprof_analyzer.measure.measurements import Steady
@@ -30,15 +30,15 @@ def communication_bound(steady: Steady, traffic: Traffic, fix: SetTransfer, give
     phase = max((op, schema.GRAD_SYNC, schema.COMM_WAIT), key=lambda name: steady.rank_s(name)[is_present].min())
     calls = steady.per_rank_step(top.members)
     evidence: Evidence = {"op": op, "exposed_s": exposed_s, "calls_per_step": round(calls, 1)}
-    summary = f"Transfers that no compute covers take {words.duration(exposed_s)} a step, mostly {op}"
+    summary = f"Transfers that no compute covers take {units.seconds(exposed_s)} a step, mostly {op}"
     if mean_bytes > 0:
         evidence["volume_per_step_bytes"] = mean_bytes * calls
-        summary += f" of {words.size(mean_bytes * calls)}"
+        summary += f" of {units.size(mean_bytes * calls)}"
         if size > 1:
             evidence["bus_bandwidth_bytes_per_s"] = busbw = float(top.bytes[0] / top.transfer_s[0]) * bus_factor(
                 op, size
             )
-            summary += f" at a bus bandwidth of {words.bandwidth(busbw)}"
+            summary += f" at a bus bandwidth of {units.rate(busbw)}"
     if best_s := steady.machine and steady.machine.transfer_s(op, size, int(mean_bytes) if mean_bytes > 0 else None):
         evidence["link_share"] = link_share = best_s * float(top.count[0] / top.transfer_s[0])
         summary += f", {link_share:.0%} of what the link can do"
@@ -48,7 +48,7 @@ def communication_bound(steady: Steady, traffic: Traffic, fix: SetTransfer, give
         summary += ". Any part of that may be waiting for ranks whose traces are missing"
         actions = {"Analyse the traces of all ranks together, to tell a late rank from a slow transfer.": (), **actions}
     elif (waiting_s := steady.share(*WAITING) * steady.step_s - exposed_s) > exposed_s / 4:
-        summary += f". Another {words.duration(waiting_s)} go to waiting for later ranks, and to handling the results"
+        summary += f". Another {units.seconds(waiting_s)} go to waiting for later ranks, and to handling the results"
     return Suspicion(
         kind="communication_bound",
         summary=f"{summary}.",

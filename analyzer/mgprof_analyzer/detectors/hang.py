@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors import words
 from mgprof_analyzer.detectors.suspicion import Suspicion
 from mgprof_analyzer.hangs.blame import Hang, find_hang
@@ -56,8 +57,8 @@ def _of_collective(job: Job, hang: Hang) -> Suspicion:
         "group_description": job.description(operation.group),
         "seq": operation.seq,
         "waited_s": operation.waited_s,
-        "waiting": words.ranks(hang.victims) if hang.victims else None,
-        "also_silent": words.ranks(hang.unknown) if hang.unknown and hang.culprits else None,
+        "waiting": units.ranks(hang.victims) if hang.victims else None,
+        "also_silent": units.ranks(hang.unknown) if hang.unknown and hang.culprits else None,
         "host": None if shown is None else state.host,
         "stack": _trimmed(stack),
     }
@@ -85,21 +86,21 @@ def _sentences(job: Job, hang: Hang, shown: int | None, location: str | None) ->
         yield f"Every member entered {what}, but it never completed."
         return
     if hang.cause == "death":
-        yield f"One or more of {words.ranks(hang.unknown)} died before entering {what}, which then failed."
+        yield f"One or more of {units.ranks(hang.unknown)} died before entering {what}, which then failed."
         return
-    culprits = words.ranks(hang.culprits)
+    culprits = units.ranks(hang.culprits)
     if hang.cause == "deadlock" and blockage.waiting <= hang.culprits:
-        yield f"{culprits.capitalize()} wait for each other: {words.ranks(blockage.waiting)} in {what}."
+        yield f"{culprits.capitalize()} wait for each other: {units.ranks(blockage.waiting)} in {what}."
     else:
         if blockage.operation.op in (schema.SEND, schema.RECV):
             what = f"the other side of rank {min(blockage.waiting)}'s {what}"
         verb = "never reached" if hang.culprits <= blockage.queued else "never entered"
         wait = words.verb(hang.victims, "wait") if blockage.operation.outcome == "open" else "waited in vain"
-        yield f"{culprits.capitalize()} {verb} {what}; {words.ranks(hang.victims)} {wait}."
+        yield f"{culprits.capitalize()} {verb} {what}; {units.ranks(hang.victims)} {wait}."
     if shown is not None:
         yield f"Rank {shown} {_whereabouts(job, job.ranks[shown], location)}."
     if silent := hang.culprits - job.ranks.keys():
-        yield f"{words.ranks(silent).capitalize()} wrote {'no dump' if job.is_from_dumps else 'nothing'}."
+        yield f"{units.ranks(silent).capitalize()} wrote {'no dump' if job.is_from_dumps else 'nothing'}."
 
 
 def _whereabouts(job: Job, state: RankState, location: str | None) -> str:
@@ -125,7 +126,7 @@ def _actions(job: Job, hang: Hang, shown: int | None, location: str | None) -> t
     same_order = "Make every member call the same collectives in the same order"
     if hang.cause == "deadlock":
         return (f"{same_order}, and pair each send with its receive.", "Rerun with TORCH_DISTRIBUTED_DEBUG=DETAIL.")
-    culprits = words.ranks(hang.culprits or hang.unknown)
+    culprits = units.ranks(hang.culprits or hang.unknown)
     state = None if shown is None else job.ranks[shown]
     if state and state.has_exited and not state.error:
         return (f"Give {culprits} as many batches as the others, or wrap the loop in DDP's `join()`.", f"{same_order}.")

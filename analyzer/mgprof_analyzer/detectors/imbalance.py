@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors import words
 from mgprof_analyzer.detectors.culprits import Culprits, all_fixed
 from mgprof_analyzer.detectors.stages import bubble, heavy_stage
@@ -63,8 +64,8 @@ def _lasting(steady: Steady, culprits: list[Culprits], given: Scenario) -> Suspi
     return Suspicion(
         kind="load_imbalance",
         summary=(
-            f"In step after step, {words.ranks(ranks)} {words.verb(ranks, 'compute')} for up to "
-            f"{words.duration(own[worst])}, against a mean of {words.duration(mean[worst])}, and the others wait."
+            f"In step after step, {units.ranks(ranks)} {words.verb(ranks, 'compute')} for up to "
+            f"{units.seconds(own[worst])}, against a mean of {units.seconds(mean[worst])}, and the others wait."
         ),
         evidence={"compute_s": float(own[worst]), "mean_s": float(mean[worst]), "least_s": float(np.nanmin(own))},
         fix_type="load_balancing",
@@ -118,7 +119,7 @@ def _varying(steady: Steady, given: Scenario) -> Suspicion | None:
     return Suspicion(
         kind="load_imbalance",
         summary=(
-            f"The late rank changes from step to step; it takes {words.duration(largest_s)} longer than its peers. "
+            f"The late rank changes from step to step; it takes {units.seconds(largest_s)} longer than its peers. "
             + cause
         ),
         evidence={

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from mgprof_analyzer.detectors import words
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors.culprits import Culprits, all_fixed
 from mgprof_analyzer.detectors.suspicion import LEAST_SHARE, Suspicion
 from mgprof_analyzer.measure.facts import Setting
@@ -52,9 +52,9 @@ def detect(steady: Steady, culprits: list[Culprits]) -> Iterator[Suspicion]:
     yield Suspicion(
         kind="input_bound",
         summary=(
-            f"{'The job' if len(waits) == 1 else 'A typical rank'} {what} for {words.duration(wait_s)} a step, "
+            f"{'The job' if len(waits) == 1 else 'A typical rank'} {what} for {units.seconds(wait_s)} a step, "
             f"{wait_s / steady.step_s:.0%} of it"
-            + (f", in bursts of up to {words.duration(worst.max())}" if is_bursty else "")
+            + (f", in bursts of up to {units.seconds(worst.max())}" if is_bursty else "")
             + (f". The loader has `{loader}`." if loader else ".")
         ),
         evidence={

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from mgprof_analyzer.detectors import words
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors.suspicion import LEAST_SHARE, Suspicion
 from mgprof_analyzer.kernels import merging
 from mgprof_analyzer.measure.measurements import Measurements
@@ -104,9 +104,9 @@ def opportunity(measurements: Measurements, kind: str, model: str, advice: Mappi
     evidence["costliest_kernel"] = first.example
     saving_s = sum(each.saving_s or 0 for each in savings) / scale.count
     costs = ", and ".join(
-        f"{advice[each.cause].subject} take {words.duration(each.time_s / scale.count)}" for each in savings[:2]
+        f"{advice[each.cause].subject} take {units.seconds(each.time_s / scale.count)}" for each in savings[:2]
     )
-    gain = f"At most {words.duration(saving_s)} can be saved" if saving_s else "The gain needs the device's peaks"
+    gain = f"At most {units.seconds(saving_s)} can be saved" if saving_s else "The gain needs the device's peaks"
     yield Suspicion(
         kind=kind,
         summary=f"{costs[0].upper()}{costs[1:]} {scale.per}. {gain}{' in all' if len(savings) > 1 else ''}.",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from mgprof_analyzer.detectors import words
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors.kernel_gains import Scale, shortened, with_kernels
 from mgprof_analyzer.detectors.suspicion import Suspicion
 from mgprof_analyzer.kernels import merging
@@ -53,8 +53,8 @@ def detect(measurements: Measurements) -> Iterator[Suspicion]:
     yield Suspicion(
         kind="host_bound",
         summary=(
-            f"The GPU{f' of {words.ranks(culprits)}' if culprits else ''} waits for the host to launch work for "
-            f"{words.duration(idle_s)} {scale.per}, {share:.0%} of it, most of all {_spelled(sites[0])}."
+            f"The GPU{f' of {units.ranks(culprits)}' if culprits else ''} waits for the host to launch work for "
+            f"{units.seconds(idle_s)} {scale.per}, {share:.0%} of it, most of all {_spelled(sites[0])}."
         ),
         evidence=evidence,
         fix_type="compute",

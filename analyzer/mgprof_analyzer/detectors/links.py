@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from mgprof_analyzer.detectors import words
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors.suspicion import Suspicion
-from mgprof_analyzer.measure.arrays import Array, grouped, take
+from mgprof_analyzer.measure.arrays import grouped, quantiles_around, take
 from mgprof_analyzer.measure.measurements import Steady
 from mgprof_analyzer.measure.traffic import Traffic
 from mgprof_analyzer.model.scenario import SetTransfer
@@ -30,7 +30,7 @@ def slow_link(steady: Steady) -> Suspicion | None:
     hosts = np.array([len({steady.facts.hosts.get(rank) for rank in ranks}) for ranks in members])
     _, sort = grouped(links.op, links.size, links.magnitude, hosts)
     pace = links.transfer_s / links.bytes
-    usual = _lower_median_by(sort, pace)[sort]
+    usual = quantiles_around(sort, pace, int(sort.max()) + 1, 0.5)[0][sort]
     slow = np.flatnonzero(pace > _SLOWER * usual)
     if not len(slow):
         return None
@@ -42,15 +42,15 @@ def slow_link(steady: Steady) -> Suspicion | None:
     what = (
         f"Messages from rank {links.sender[worst]} to rank {links.receiver[worst]} move"
         if is_pair
-        else f"The {op} of group {group} ({words.ranks(members[worst])}) moves"
+        else f"The {op} of group {group} ({units.ranks(members[worst])}) moves"
     )
     ranks = tuple(sorted({rank for row in slow for rank in members[row]}))
     names = sorted({steady.facts.hosts[rank] for rank in members[worst] if rank in steady.facts.hosts})
     return Suspicion(
         kind="slow_link",
         summary=(
-            f"{what} {words.bandwidth(1 / pace[worst])}, where other {'pairs' if is_pair else 'groups'} move "
-            f"messages of that size at {words.bandwidth(1 / usual[worst])}."
+            f"{what} {units.rate(1 / pace[worst])}, where other {'pairs' if is_pair else 'groups'} move "
+            f"messages of that size at {units.rate(1 / usual[worst])}."
         ),
         evidence={
             "op": op,
@@ -62,7 +62,7 @@ def slow_link(steady: Steady) -> Suspicion | None:
         fix_type="hardware",
         complexity=4,
         actions=(
-            f"Test the links of {', '.join(names[:4]) or words.ranks(members[worst])} with `mgprof bench`, and check "
+            f"Test the links of {', '.join(names[:4]) or units.ranks(members[worst])} with `mgprof bench`, and check "
             "`nvidia-smi nvlink -s`, `ibstat` and the switch's error counters.",
             "Check the placement (`nvidia-smi topo -m`), and which transport NCCL chose (`NCCL_DEBUG=INFO`).",
         ),
@@ -87,9 +87,3 @@ def _members(steady: Steady, links: Traffic, row: int) -> tuple[int, ...]:
     if links.sender[row] >= 0:
         return int(links.sender[row]), int(links.receiver[row])
     return steady.groups[steady.group_name(links.group[row])]
-
-
-def _lower_median_by(group: Array, values: Array) -> Array:
-    counts = np.bincount(group)
-    medians: Array = values[np.lexsort((values, group))][np.cumsum(counts) - counts + (counts - 1) // 2]
-    return medians

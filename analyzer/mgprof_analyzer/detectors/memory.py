@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mgprof_analyzer.detectors import words
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors.culprits import Culprits
 from mgprof_analyzer.detectors.suspicion import Suspicion
 from mgprof_analyzer.measure.arrays import Array, sum_by
@@ -55,7 +55,7 @@ def _marked(steady: Steady, is_marked: Array) -> tuple[tuple[int, ...], str]:
     if is_marked.all():
         return (), "every rank" if len(is_marked) > 1 else "the job"
     ranks = steady.global_ranks(np.flatnonzero(is_marked))
-    return ranks, words.ranks(ranks)
+    return ranks, units.ranks(ranks)
 
 
 def _steady_growth(values: Array, is_high_water: bool) -> Array:
@@ -98,9 +98,9 @@ def _growth(steady: Steady, name: str, usage: str, limit: str) -> Suspicion | No
     return Suspicion(
         kind="memory_growth",
         summary=(
-            f"The {where} memory of {who} climbs steadily, by {words.size(per_step.max())} a step."
+            f"The {where} memory of {who} climbs steadily, by {units.size(per_step.max())} a step."
             + (
-                f" At that rate it runs out in {steps_left:,} steps ({words.duration(steps_left * steady.step_s)})."
+                f" At that rate it runs out in {steps_left:,} steps ({units.seconds(steps_left * steady.step_s)})."
                 if steps_left is not None
                 else ""
             )
@@ -135,8 +135,8 @@ def _fragmentation(steady: Steady) -> Suspicion | None:
     return Suspicion(
         kind="memory_fragmentation",
         summary=(
-            f"On {who} the allocator holds {words.size(reserved[worst])} "
-            f"although tensors need at most {words.size(needed[worst])}"
+            f"On {who} the allocator holds {units.size(reserved[worst])} "
+            f"although tensors need at most {units.size(needed[worst])}"
             + (f", and it had to empty its cache and retry {retries[worst]:.0f} times." if retries[worst] >= 1 else ".")
         ),
         evidence={
@@ -166,8 +166,8 @@ def _fullness(steady: Steady) -> Suspicion | None:
     return Suspicion(
         kind="memory_bound",
         summary=(
-            f"The GPU of {who} is {used[worst] / limit[worst]:.0%} full ({words.size(used[worst])} of "
-            f"{words.size(limit[worst])}), so one larger batch can end the job."
+            f"The GPU of {who} is {used[worst] / limit[worst]:.0%} full ({units.size(used[worst])} of "
+            f"{units.size(limit[worst])}), so one larger batch can end the job."
         ),
         evidence={"used_bytes": float(used[worst]), "limit_bytes": float(limit[worst])},
         fix_type="memory",

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors import words
 from mgprof_analyzer.detectors.culprits import Culprits
 from mgprof_analyzer.detectors.suspicion import Suspicion
@@ -38,8 +39,8 @@ def detect(steady: Steady, culprits: list[Culprits]) -> Iterator[Suspicion]:
     yield Suspicion(
         kind="slowdown_trend",
         summary=(
-            f"Steps slowed from {words.duration(moved.before)} to {words.duration(moved.after)}, {how}. "
-            f"Most of it is in {words.phase(phase)}" + (f", on {words.ranks(cause.ranks)}." if cause else ".")
+            f"Steps slowed from {units.seconds(moved.before)} to {units.seconds(moved.after)}, {how}. "
+            f"Most of it is in {words.phase(phase)}" + (f", on {units.ranks(cause.ranks)}." if cause else ".")
         ),
         evidence={
             "before_s": moved.before,

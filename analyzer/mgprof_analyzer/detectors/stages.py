@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors import words
 from mgprof_analyzer.detectors.suspicion import LEAST_SHARE, Suspicion
 from mgprof_analyzer.measure.lateness import lower_median
@@ -30,8 +31,8 @@ def heavy_stage(steady: Steady, given: Scenario) -> Suspicion | None:
     return Suspicion(
         kind="load_imbalance",
         summary=(
-            f"{named} of the pipeline ({words.ranks(ranks)}) {words.verb(heavy, 'compute')} for "
-            f"{words.duration(seconds[heaviest])} a step, against a mean of {words.duration(mean_s)} over its "
+            f"{named} of the pipeline ({units.ranks(ranks)}) {words.verb(heavy, 'compute')} for "
+            f"{units.seconds(seconds[heaviest])} a step, against a mean of {units.seconds(mean_s)} over its "
             f"{len(stages)} stages, and so {words.verb(heavy, 'set')} the pace."
         ),
         evidence={

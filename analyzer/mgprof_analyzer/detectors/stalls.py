@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mgprof_analyzer.detectors import words
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors.culprits import Culprits, all_fixed
 from mgprof_analyzer.detectors.suspicion import LEAST_SHARE, Suspicion
 from mgprof_analyzer.measure.lateness import lower_median
@@ -93,12 +93,12 @@ def detect(steady: Steady, culprits: list[Culprits]) -> Iterator[Suspicion]:
         is_marked = (by_rank > _FAR_MORE * lower_median(by_rank)) & (by_rank > by_rank.max() / _FAR_MORE)
         # Stalls that strike ranks at random mark a few by chance, but then no rank has most of them.
         ranks = steady.global_ranks(np.flatnonzero(is_marked)) if by_rank.max() > worst.mean() / 2 else ()
-        where = words.ranks(ranks) if ranks else "the job" if len(by_rank) == 1 else "the ranks"
+        where = units.ranks(ranks) if ranks else "the job" if len(by_rank) == 1 else "the ranks"
         each_s = float(worst[is_stalled].mean())
         yield Suspicion(
             kind=stall.kind,
             summary=(
-                f"{stall.what} stops {where} in {count} of {steady.count} steps, for {words.duration(each_s)} each"
+                f"{stall.what} stops {where} in {count} of {steady.count} steps, for {units.seconds(each_s)} each"
                 + (", and the other ranks wait." if ranks else ".")
             ),
             evidence={"stalled_steps": count, "mean_stall_s": each_s, "longest_stall_s": float(worst.max())},

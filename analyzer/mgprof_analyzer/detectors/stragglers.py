@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors import words
 from mgprof_analyzer.detectors.culprits import Culprits
 from mgprof_analyzer.detectors.input import loader_actions
@@ -37,18 +38,18 @@ def _straggler(steady: Steady, late: Culprits) -> Suspicion:
 
     on_host = f" (on {hosts[0]})" if len(hosts) == 1 and len(set(steady.facts.hosts.values())) > 1 else ""
     up_to = "up to " if len(late.ranks) > 1 else ""
-    others = [f"{words.duration(seconds)} in {words.phase(name)}" for name, seconds in late.excess_s.items()][1:3]
+    others = [f"{units.seconds(seconds)} in {words.phase(name)}" for name, seconds in late.excess_s.items()][1:3]
     when = f"in {late.late_share:.0%} of steps" if late.since_step is None else f"since step {late.since_step}"
     summary = (
-        f"{words.ranks(late.ranks).capitalize()}{on_host} {words.verb(late.ranks, 'spend')} {up_to}"
-        f"{words.duration(own_s)} a step in {words.phase(phase)}, against {words.duration(peers_s)} on the other ranks"
+        f"{units.ranks(late.ranks).capitalize()}{on_host} {words.verb(late.ranks, 'spend')} {up_to}"
+        f"{units.seconds(own_s)} a step in {words.phase(phase)}, against {units.seconds(peers_s)} on the other ranks"
         + (f", and an extra {' and '.join(others)}" if others else "")
         + f". They wait for {'it' if len(late.ranks) == 1 else 'these'} {when}."
     )
     longest = steady.worst_s(phase)
     if steady.count > LEAST_STEPS and longest.max() - peers_s > late.excess_s[phase] * steady.count / 2:
         step = steady.steps.number[longest.argmax()]
-        summary += f" Most of that mean is one pause of {words.duration(longest.max())} in step {step}."
+        summary += f" Most of that mean is one pause of {units.seconds(longest.max())} in step {step}."
     evidence: Evidence = {
         "phase_s": own_s,
         "peers_s": peers_s,
@@ -78,7 +79,7 @@ def _straggler(steady: Steady, late: Culprits) -> Suspicion:
 
 
 def _advice(steady: Steady, late: Culprits, rank: int, batch_ratio: float) -> tuple[FixType, tuple[str, ...]]:
-    who = words.ranks(late.ranks)
+    who = units.ranks(late.ranks)
     if late.phase in INPUT:
         return "input_pipeline", (
             f"Compare the data shard, the storage and the free CPU cores of {who} with those of the others.",

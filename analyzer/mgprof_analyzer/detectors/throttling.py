@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mgprof_analyzer.detectors import words
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors.culprits import Culprits, all_fixed
 from mgprof_analyzer.detectors.suspicion import Suspicion
 from mgprof_analyzer.measure.arrays import Array
@@ -51,7 +51,7 @@ def detect(steady: Steady, culprits: list[Culprits]) -> Iterator[Suspicion]:
     late = [each for each in culprits if is_explained_by_throttling(steady, each)]
     fix, model, cost = all_fixed(late), None, ""
     if late:
-        cost = f" That costs {words.duration(sum(late[0].excess_s.values()))} a step, which the other ranks wait for."
+        cost = f" That costs {units.seconds(sum(late[0].excess_s.values()))} a step, which the other ranks wait for."
     elif throttled.all() and clock and limit:
         fix = (ScaleTime(steady.vocabulary.compute_names, min(clock / limit, 1)),)
         model = "compute time falls as the SM clock rises"
@@ -60,7 +60,7 @@ def detect(steady: Steady, culprits: list[Culprits]) -> Iterator[Suspicion]:
     yield Suspicion(
         kind="throttling",
         summary=(
-            f"{f'The GPU of {words.ranks(ranks)}' if ranks else 'Every GPU'} is held back by {cause} "
+            f"{f'The GPU of {units.ranks(ranks)}' if ranks else 'Every GPU'} is held back by {cause} "
             f"{evidence['throttled_share']:.0%} of the time"
             + (f", at {clock / 1e6:.0f} of {limit / 1e6:.0f} MHz" if clock and limit else "")
             + (f" and {temperature:.0f} °C" if temperature else "")

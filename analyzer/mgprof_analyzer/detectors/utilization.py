@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mgprof_analyzer.detectors import words
+from mgprof_analyzer import units
 from mgprof_analyzer.detectors.culprits import Culprits, all_fixed
 from mgprof_analyzer.detectors.suspicion import Suspicion
 from mgprof_analyzer.measure.lateness import lower_median
@@ -78,7 +78,7 @@ def _uncovered(steady: Steady, culprits: list[Culprits]) -> Iterator[Suspicion]:
     if has_phases and not steady.hides_waiting and not steady.kernels and is_notable:
         yield Suspicion(
             kind="host_bound",
-            summary=f"{words.duration(seconds)} of each step go to code outside data, forward, backward and optimizer.",
+            summary=f"{units.seconds(seconds)} of each step go to code outside data, forward, backward and optimizer.",
             evidence={"uncovered_s": seconds},
             fix_type="compute",
             complexity=4,

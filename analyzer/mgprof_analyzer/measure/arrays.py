@@ -70,13 +70,18 @@ def max_by(group: Array, values: Array, groups: int, empty: float) -> Array:
     return most
 
 
-def quantile_by(group: Array, values: Array, groups: int, share: float) -> Array:
-    """Each group's quantile, interpolated. Every group has a row."""
+def quantiles_around(group: Array, values: Array, groups: int, share: float) -> tuple[Array, Array]:
+    """Each group's values just below and just above its quantile. Every group has a row."""
     by_value = np.argsort(values)
     ordered = values[by_value[np.argsort(group[by_value].astype(np.min_scalar_type(groups)), kind="stable")]]
     counts = np.bincount(group, minlength=groups)
     place = np.cumsum(counts) - counts + (counts - 1) * share
-    middle: Array = (ordered[np.floor(place).astype(int)] + ordered[np.ceil(place).astype(int)]) / 2
+    return ordered[np.floor(place).astype(int)], ordered[np.ceil(place).astype(int)]
+
+
+def quantile_by(group: Array, values: Array, groups: int, share: float) -> Array:
+    below, above = quantiles_around(group, values, groups, share)
+    middle: Array = (below + above) / 2
     return middle
 
 

@@ -12,8 +12,8 @@ def stretches(ranks: Iterable[int]) -> list[list[int]]:
     return [[rank for _, rank in run] for _, run in groupby(enumerate(sorted(ranks)), lambda at: at[1] - at[0])]
 
 
-def spell(ranks: Iterable[int], separator: str = ",") -> str:
-    return separator.join(f"{each[0]}-{each[-1]}" if len(each) > 1 else str(each[0]) for each in stretches(ranks))
+def spell(ranks: Iterable[int]) -> str:
+    return ",".join(f"{each[0]}-{each[-1]}" if len(each) > 1 else str(each[0]) for each in stretches(ranks))
 
 
 def parse(text: str, limit: int) -> set[int]:

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from mgprof_analyzer import units
 from mgprof_analyzer.model.bandwidth import bus_factor
 from mgprof_analyzer.model.scenario import ScaleTime, Scenario, SetTransfer
 from mgprof_analyzer.planning.links import Message
@@ -18,7 +19,6 @@ from mgprof_analyzer.planning.predictor import DDP_BUCKET_BYTES, Case, Predictor
 from mgprof_analyzer.planning.recording import ONCE_A_STEP
 from mgprof_analyzer.planning.request import missing
 from mgprof_analyzer.planning.results import Layout, Scale
-from mgprof_analyzer.reports import units
 from otel_mgprof import schema
 
 WIDTH_PER_LAYER = 100  # public transformers lie between 50 and 130

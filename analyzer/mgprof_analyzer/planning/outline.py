@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from mgprof_analyzer import units
 from mgprof_analyzer.planning.results import Layout, Limits, Plan, Scale, WhatIf
-from mgprof_analyzer.reports import units
 from mgprof_analyzer.reports.blocks import Block, Paragraph, Table, present, tabulate
 
 MOST_HYBRIDS = 5

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mgprof_analyzer import units
 from mgprof_analyzer.analysis import Analysis
 from mgprof_analyzer.errors import InputError
 from mgprof_analyzer.planning.balance import balance_batches, split_stages
@@ -13,7 +14,6 @@ from mgprof_analyzer.planning.request import Caveats, Request
 from mgprof_analyzer.planning.results import Plan
 from mgprof_analyzer.planning.scaling import Scaling, plan_scaling
 from mgprof_analyzer.planning.what_if import plan_changes
-from mgprof_analyzer.reports import units
 
 
 def make_plan(analysis: Analysis, request: Request) -> Plan:

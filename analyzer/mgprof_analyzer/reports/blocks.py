@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple, TypeVar
 
-from mgprof_analyzer.reports import units
+from mgprof_analyzer import units
 
 Item = TypeVar("Item")
 

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from mgprof_analyzer import units
 from mgprof_analyzer.model.report import Report, Timeline
-from mgprof_analyzer.reports import tables, units, words
+from mgprof_analyzer.reports import tables, words
 from otel_mgprof import schema
 
 MOST_PHASES = 10

@@ -9,8 +9,9 @@ import jinja2
 import msgspec
 from markupsafe import Markup, escape
 
+from mgprof_analyzer import units
 from mgprof_analyzer.model.report import Finding, Report
-from mgprof_analyzer.reports import charts, kernel_tables, outline, tables, units, words
+from mgprof_analyzer.reports import charts, kernel_tables, outline, tables, words
 
 WEB = Path(__file__).parent / "web"
 MOST_BYTES = 3_000_000

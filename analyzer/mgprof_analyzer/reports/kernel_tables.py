@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from msgspec.structs import asdict
 
+from mgprof_analyzer import units
 from mgprof_analyzer.model.kernels import KernelReport
-from mgprof_analyzer.reports import units, words
+from mgprof_analyzer.reports import words
 from mgprof_analyzer.reports.blocks import Table, tabulate
 from mgprof_analyzer.reports.tables import figures
-from mgprof_analyzer.reports.units import number, seconds, share, size
+from mgprof_analyzer.units import number, seconds, share, size
 
 
 def everything(kernels: KernelReport, limit: int) -> list[Table]:

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable
 from urllib.parse import quote
 
+from mgprof_analyzer import units
 from mgprof_analyzer.model.report import Report
-from mgprof_analyzer.reports import outline, units, words
+from mgprof_analyzer.reports import outline, words
 from mgprof_analyzer.reports.blocks import Advice, Block, Meter, Paragraph, Table, present
 
 # An underscore inside a word marks nothing, and `all_reduce` should stay easy to find.

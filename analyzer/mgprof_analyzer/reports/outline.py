@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from mgprof_analyzer import units
 from mgprof_analyzer.model.report import Report
-from mgprof_analyzer.reports import kernel_tables, tables, units, words
+from mgprof_analyzer.reports import kernel_tables, tables, words
 from mgprof_analyzer.reports.blocks import Block, Paragraph
 
 FULL_ROWS = 64  # the JSON report has all

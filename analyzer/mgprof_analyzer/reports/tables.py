@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from msgspec.structs import asdict
 
+from mgprof_analyzer import units
 from mgprof_analyzer.model.report import Rank, Report
-from mgprof_analyzer.reports import units, words
+from mgprof_analyzer.reports import words
 from mgprof_analyzer.reports.blocks import Meter, Table, tabulate
-from mgprof_analyzer.reports.units import number, rate, seconds, share, size
+from mgprof_analyzer.units import number, rate, seconds, share, size
 from otel_mgprof import schema
 
 UNCOVERED = "(no span)"

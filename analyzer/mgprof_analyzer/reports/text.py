@@ -12,8 +12,9 @@ from rich.console import Console, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
+from mgprof_analyzer import units
 from mgprof_analyzer.model.report import Report
-from mgprof_analyzer.reports import outline, units
+from mgprof_analyzer.reports import outline
 from mgprof_analyzer.reports.blocks import Advice, Block, Cell, Meter, Paragraph, Table, present
 
 WIDEST = 100

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from urllib.parse import quote
 
+from mgprof_analyzer import units
 from mgprof_analyzer.model.report import Finding, Report, Trend
-from mgprof_analyzer.reports import units
 from mgprof_analyzer.reports.blocks import LONGEST_CELL, Advice
-from mgprof_analyzer.reports.units import joined, labelled, plural
+from mgprof_analyzer.units import joined, labelled, plural
 
 LONGEST_SENTENCE = 600
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mgprof_analyzer.reports import units
+from mgprof_analyzer import units
 from mgprof_analyzer.reports.blocks import Block, Paragraph, present, tabulate
 from mgprof_analyzer.tuning.results import Tuning
 from mgprof_analyzer.tuning.space import describe

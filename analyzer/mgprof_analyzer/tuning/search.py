@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+from mgprof_analyzer import units
 from mgprof_analyzer.errors import InputError
-from mgprof_analyzer.reports import units
 from mgprof_analyzer.tuning.hints import BATCH, plays
 from mgprof_analyzer.tuning.history import History, job_key, open_history
 from mgprof_analyzer.tuning.proposals import propose

@@ -5,11 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 
+from mgprof_analyzer import units
 from mgprof_analyzer.model.report import Report
-from mgprof_analyzer.reports import outline, tables, units, words
+from mgprof_analyzer.reports import outline, tables, words
 from mgprof_analyzer.reports.blocks import Block, Paragraph
 from mgprof_analyzer.reports.outline import Room
-from mgprof_analyzer.reports.units import joined, labelled
+from mgprof_analyzer.units import joined, labelled
 from mgprof_analyzer.watch.frames import Frame
 
 QUIET_S = 5.0
