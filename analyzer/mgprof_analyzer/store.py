@@ -6,11 +6,11 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import duckdb
+from msgspec import Struct
 
 MEMORY_LIMIT = "400MB"
 THREADS = min(os.cpu_count() or 1, 4)  # memory grows with each, and more would not fit the limit
@@ -22,8 +22,7 @@ def sql(topic: str) -> str:
     return (Path(__file__).parent / "sql" / f"{topic}.sql").read_text(encoding="utf-8")
 
 
-@dataclass(frozen=True)
-class Store:
+class Store(Struct, frozen=True):
     db: duckdb.DuckDBPyConnection
     scratch: Path  # a folder that goes when the store does
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from itertools import zip_longest
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mgprof_analyzer.detectors.suspicion import Suspicion
 from mgprof_analyzer.measure.measurements import Measurements
@@ -16,8 +18,7 @@ _PRIORITY_WITHOUT_GAIN = {"info": 2, "warning": 6, "critical": 10}
 _MOST_LOST = 0.999
 
 
-@dataclass(frozen=True)
-class _Weighed:
+class _Weighed(Struct, frozen=True):
     suspicion: Suspicion
     lost_share: float | None
     speedup: float | None

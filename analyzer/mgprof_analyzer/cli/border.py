@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -18,6 +20,7 @@ from mgprof_analyzer.units import printable
 GATE_FAILED = 1
 UNUSABLE = 2
 BROKEN_PIPE = 141  # what a shell reports for SIGPIPE; Click's 1 would pass for a failed gate
+YOUNG_OBJECTS = 100_000
 CONTEXT_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 
@@ -38,6 +41,9 @@ class Command(click.Command):
         self.context_settings = {**CONTEXT_SETTINGS, **self.context_settings}
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Collecting garbage during the imports and again at exit would take a tenth of a short analysis.
+        gc.set_threshold(YOUNG_OBJECTS)
+        atexit.register(gc.freeze)
         try:
             with _exit_on_signal():
                 return super().invoke(ctx)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.measure.arrays import Array, block_starts
 from mgprof_analyzer.measure.measurements import Steady
@@ -18,8 +17,7 @@ _PERSISTENT_SHARE = 0.9
 _MOST_SCALED = 16
 
 
-@dataclass(frozen=True)
-class Culprits:
+class Culprits(Struct, frozen=True):
     indexes: Array  # worst first
     ranks: tuple[int, ...]
     phase: str

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from mgprof_analyzer import units
 from mgprof_analyzer.detectors.suspicion import Suspicion

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mgprof_analyzer import units
 from mgprof_analyzer.detectors.suspicion import LEAST_SHARE, Suspicion
@@ -18,15 +19,13 @@ _LEAST_CAUSE_SHARE = 0.01
 _NAME_LENGTH = 80
 
 
-@dataclass(frozen=True)
-class Advice:
+class Advice(Struct, frozen=True):
     subject: str  # what takes the time, in the plural
     actions: tuple[str, ...]
     complexity: int
 
 
-@dataclass(frozen=True)
-class Scale:
+class Scale(Struct, frozen=True):
     """Turns sums over the ranks that have kernels into figures for one step of one rank."""
 
     ranks: Sequence[RankKernels]

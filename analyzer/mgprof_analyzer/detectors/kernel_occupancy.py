@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from mgprof_analyzer.detectors.kernel_gains import Advice, opportunity, shortened, with_kernels
 from mgprof_analyzer.detectors.suspicion import Suspicion

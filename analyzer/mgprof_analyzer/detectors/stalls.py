@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer import units
 from mgprof_analyzer.detectors.culprits import Culprits, all_fixed
@@ -19,8 +19,7 @@ from otel_mgprof import schema
 _FAR_MORE = 4
 
 
-@dataclass(frozen=True)
-class Stall:
+class Stall(Struct, frozen=True):
     name: str
     kind: str
     what: str

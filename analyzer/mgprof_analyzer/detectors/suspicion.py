@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from mgprof_analyzer.model.report import Evidence, FixType, Severity
 from mgprof_analyzer.model.scenario import Scenario
@@ -10,8 +10,7 @@ from mgprof_analyzer.model.scenario import Scenario
 LEAST_SHARE = 0.02  # a smaller loss is not worth a finding
 
 
-@dataclass(frozen=True, kw_only=True)
-class Suspicion:
+class Suspicion(Struct, frozen=True, kw_only=True):
     kind: str
     summary: str
     evidence: Evidence

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.measure.arrays import Array, sum_by
 from mgprof_analyzer.measure.flatten import FlatWindow, flatten
@@ -20,8 +19,7 @@ from mgprof_analyzer.replay.graph import Graph, build_graph
 from mgprof_analyzer.store import Store
 
 
-@dataclass(frozen=True)
-class Measured:
+class Measured(Struct, frozen=True):
     all_steps: Array  # [rank], those that are not measured too
     all_steps_s: Array
     summary: Summary | None  # None where no step is measured

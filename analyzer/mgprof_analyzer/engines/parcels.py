@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer import readers
 from mgprof_analyzer.engines.engine import Result, added_up
@@ -27,8 +27,7 @@ Parcel = bytes
 _NEEDED = "* EXCLUDE (span_id, parent_id, service, attributes) REPLACE (if(name = 'step', trace_id, NULL) AS trace_id)"
 
 
-@dataclass(frozen=True)
-class ReadPiece:
+class ReadPiece(Struct, frozen=True):
     intake: readers.Intake
     digest: Digest
     spans: Parcel

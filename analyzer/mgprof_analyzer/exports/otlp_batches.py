@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from mgprof_analyzer.readers.attributes import COLUMNS, Column
 from mgprof_analyzer.readers.messages import wrapped_attributes
@@ -32,8 +32,7 @@ _RESOURCES = "SELECT run, rank, service, max(world_size), max(host), max(attribu
 _POINTS = "SELECT DISTINCT run, rank, name, device, label, time_ns, value FROM metrics ORDER BY ALL"
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(Struct, frozen=True):
     resource: dict[str, Any]
     spans: list[bytes]
 

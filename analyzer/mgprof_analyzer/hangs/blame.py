@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from mgprof_analyzer.hangs.job import Job, RankState
 from mgprof_analyzer.model.hang import Channel, Pending, channel_of
@@ -16,8 +17,7 @@ _FLUSH_S = 2.0  # a rank that is killed loses the spans of less than this
 _OPPOSITE = {schema.SEND: schema.RECV, schema.RECV: schema.SEND}
 
 
-@dataclass(frozen=True)
-class Blockage:
+class Blockage(Struct, frozen=True):
     """One collective or message, and where each of its members stands."""
 
     operation: Pending
@@ -32,8 +32,7 @@ class Blockage:
         return self.missing | self.silent | self.queued
 
 
-@dataclass(frozen=True)
-class Hang:
+class Hang(Struct, frozen=True):
     # "transport": every member entered it. "death": it failed at once, and any of several ranks may have died first.
     cause: Literal["absence", "deadlock", "transport", "death"]
     blockage: Blockage

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache
+
+from msgspec import Struct
 
 from mgprof_analyzer.model import rank_lists
 from mgprof_analyzer.model.hang import Channel, Group, Pending, Place, RankProgress
@@ -14,8 +15,7 @@ from mgprof_analyzer.readers.limits import MAX_RANKS
 _DEFAULT_GROUP = "default_pg"
 
 
-@dataclass(frozen=True)
-class RankState:
+class RankState(Struct, frozen=True):
     host: str | None
     entered: dict[Channel, int]
     completed: dict[Channel, int]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.kernels.recording import Recording
 from mgprof_analyzer.model.kernels import Copies, GpuActivity, GpuTime
@@ -13,8 +12,7 @@ from mgprof_analyzer.model.timeline import COMM, KERNEL, MEMCPY, Array, GpuEvent
 _KERNEL_WAIT_NS = 30_000  # a longer gap before launched work is not the cost of starting it
 
 
-@dataclass(frozen=True)
-class Stretches:
+class Stretches(Struct, frozen=True):
     """Sorted, and apart from one another."""
 
     start_ns: Array

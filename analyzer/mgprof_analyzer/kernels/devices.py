@@ -5,8 +5,9 @@ from __future__ import annotations
 import csv
 import json
 import re
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from mgprof_analyzer.model.kernels import Device
 from mgprof_analyzer.model.options import Options
@@ -15,8 +16,7 @@ ANY_DTYPE = "any"
 _DTYPES = ("float64", "float32", "tf32", "float16", "bfloat16", "float8", "int8")
 
 
-@dataclass(frozen=True)
-class Profile:
+class Profile(Struct, frozen=True):
     device: Device
     rated: dict[str, float]  # FLOP/s by dtype, for ratios between types; it leaves out the user's single peak
     limits: dict[str, int]  # the trace's deviceProperties

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from math import prod
 from typing import Annotated
 
@@ -38,8 +37,7 @@ class _Config(Struct):
 _DECODER = msgspec.json.Decoder(_Config)
 
 
-@dataclass(frozen=True)
-class Multiprocessor:
+class Multiprocessor(Struct, frozen=True):
     count: int
     threads: int
     warp: int

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.model.options import Options
 from mgprof_analyzer.model.timeline import Array, GpuEvents, HostEvents, Segments
@@ -14,8 +14,7 @@ from mgprof_analyzer.store import Store
 Table = TypeVar("Table", GpuEvents, HostEvents, Segments)
 
 
-@dataclass(frozen=True)
-class Recording:
+class Recording(Struct, frozen=True):
     texts: list[str]
     gpu: GpuEvents
     host: HostEvents

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.kernels import classes
 from mgprof_analyzer.kernels.devices import Profile
@@ -15,8 +14,7 @@ from mgprof_analyzer.model.kernels import RooflinePoint
 _COUNTED_SHARE = 0.9  # of the matrix kernels' time; with less, the model's FLOPs are unknown
 
 
-@dataclass(frozen=True)
-class Roofline:
+class Roofline(Struct, frozen=True):
     points: tuple[RooflinePoint, ...]
     model_flops: float | None
     at_peak_s: float | None

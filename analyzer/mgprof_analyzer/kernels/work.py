@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.kernels import classes
 from mgprof_analyzer.kernels.costs import Cost, convolution_outputs, formulas
@@ -17,8 +17,7 @@ from mgprof_analyzer.model.timeline import COMM, KERNEL, OPERATOR, Array, pick
 _TF32_KERNELS = ("tf32", "tensorop_s1688", "s1688gemm", "nvjet_ss")
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(Struct, frozen=True):
     """The GPU's events; in a trace that has none, the operators' own times."""
 
     recording: Recording

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -16,14 +16,14 @@ _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def take(table: Table, rows: Array) -> Table:
-    """Some rows of a dataclass whose fields are all columns."""
+    """Some rows of a Struct whose fields are all columns."""
     rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-    return replace(table, **{field.name: getattr(table, field.name)[rows] for field in fields(table)})
+    return replace(table, **{name: getattr(table, name)[rows] for name in table.__struct_fields__})
 
 
 def stack(tables: Sequence[Table]) -> Table:
-    """All rows of such dataclasses."""
-    names = [field.name for field in fields(tables[0])]
+    """All rows of such Structs."""
+    names = tables[0].__struct_fields__
     return replace(tables[0], **{name: np.concatenate([getattr(table, name) for table in tables]) for name in names})
 
 

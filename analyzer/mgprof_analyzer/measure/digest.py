@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from mgprof_analyzer import hangs
 from mgprof_analyzer.measure.arrays import Array
@@ -56,8 +57,7 @@ class Record(NamedTuple):
     attributes: str | None
 
 
-@dataclass(frozen=True)
-class Digest:
+class Digest(Struct, frozen=True):
     ranks: list[RankRow]
     resources: list[Resource]
     steps: dict[str, Array]

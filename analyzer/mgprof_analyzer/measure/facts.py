@@ -6,10 +6,10 @@ import contextlib
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from msgspec import Struct, field
 
 from mgprof_analyzer.measure.digest import Record, Resource
 from otel_mgprof import schema
@@ -17,8 +17,7 @@ from otel_mgprof import schema
 Setting = float | int | str | bool
 
 
-@dataclass
-class Facts:
+class Facts(Struct):
     world_size: int | None = None
     service: str | None = None
     hosts: dict[int, str] = field(default_factory=dict)

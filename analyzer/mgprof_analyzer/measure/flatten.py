@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.measure.arrays import Array, max_by, ratio, sum_by, take
 from mgprof_analyzer.measure.joins import Placed, find_joins, is_launched_in
@@ -18,8 +17,7 @@ from otel_mgprof import schema
 _ON_ANY_THREAD = (schema.BACKWARD, schema.GRAD_SYNC, schema.COMM_WAIT)
 
 
-@dataclass(frozen=True)
-class Segments:
+class Segments(Struct, frozen=True):
     """Segment i lies between cuts i and i + 1."""
 
     lane: Array
@@ -31,8 +29,7 @@ class Segments:
     is_waiting: Array  # exposed communication: blocked, or the rest of a span that only waits
 
 
-@dataclass(frozen=True)
-class FlatWindow:
+class FlatWindow(Struct, frozen=True):
     lanes: Lanes
     cuts: Array
     segments: Segments
@@ -75,7 +72,7 @@ def flatten(spans: Spans, lanes: Lanes, lane: Array, steps: Array, vocabulary: V
     cuts, cut = np.unique(np.concatenate([thread.start, thread.end, placed.start, placed.end]), return_inverse=True)
     start, end, launch, finish = np.split(cut, np.cumsum([len(thread.row), len(thread.row), len(placed.row)]))
     blocking = take(placed, joins.is_blocking)
-    timeline = Placed(*(np.append(getattr(thread, key), getattr(blocking, key)) for key in Placed.__annotations__))
+    timeline = Placed(*(np.append(getattr(thread, key), getattr(blocking, key)) for key in Placed.__struct_fields__))
     is_collective = np.arange(len(timeline.row)) >= len(thread.row)
     owner = innermost(
         np.append(start, launch[joins.is_blocking]),

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.measure.arrays import Array, combined, index_in, max_by
 from mgprof_analyzer.measure.lanes import Lanes, Spans
@@ -15,8 +14,7 @@ TOLERANCE_NS = 100_000
 _MAY_INTERRUPT = (schema.GC, schema.DEVICE_SYNC, schema.COMM_WAIT)  # these also occur inside a blocking collective
 
 
-@dataclass(frozen=True)
-class Placed:
+class Placed(Struct, frozen=True):
     """Spans on the axis."""
 
     row: Array  # in Spans
@@ -26,8 +24,7 @@ class Placed:
     end: Array
 
 
-@dataclass(frozen=True)
-class Joins:
+class Joins(Struct, frozen=True):
     """For each member of a collective."""
 
     is_blocking: Array  # its own span is the wait

@@ -5,9 +5,8 @@ On that axis the spans of all ranks and steps are sorted, searched and summed at
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.measure.arrays import Array, index_in, take
 from mgprof_analyzer.measure.queries import columns
@@ -18,8 +17,7 @@ from mgprof_analyzer.store import Store
 STEP_CODE = 0
 
 
-@dataclass(frozen=True)
-class Spans:
+class Spans(Struct, frozen=True):
     """The columns of sql/window_spans.sql, with `name` and `group` as codes and `rank` as an index."""
 
     step: Array
@@ -42,8 +40,7 @@ class Spans:
     waits_for_recv: Array
 
 
-@dataclass(frozen=True)
-class Lanes:
+class Lanes(Struct, frozen=True):
     """The measured steps, by step and then by rank."""
 
     step: Array  # an index into Window.measured

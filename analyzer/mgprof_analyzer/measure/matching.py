@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.measure.arrays import Array, grouped, max_by, min_by, quantile_by, sum_by, take
 from mgprof_analyzer.measure.lanes import Spans
@@ -17,8 +16,7 @@ _UNHINDERED_QUANTILE = 0.1
 _OFFSET_NEIGHBOURS = 4  # on each side
 
 
-@dataclass(frozen=True)
-class Matches:
+class Matches(Struct, frozen=True):
     """One row for each collective; a send and its receive are one, named `send`."""
 
     op: Array
@@ -40,8 +38,7 @@ class Matches:
         return len(self.op)
 
 
-@dataclass(frozen=True)
-class Members:
+class Members(Struct, frozen=True):
     """One row for each collective on each rank."""
 
     row: Array  # in Spans

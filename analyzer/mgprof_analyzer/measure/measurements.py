@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.measure.arrays import Array, ratio
 from mgprof_analyzer.measure.facts import Facts
@@ -21,8 +21,7 @@ from mgprof_analyzer.model.machine import Machine
 from otel_mgprof import schema
 
 
-@dataclass(frozen=True)
-class Steady:
+class Steady(Struct, frozen=True, dict=True):
     """The measured steps. Ranks are indexes into `vocabulary.ranks`, and times are seconds per step."""
 
     facts: Facts
@@ -151,8 +150,7 @@ class Steady:
         return tuple(self.vocabulary.ranks[indexes].tolist())
 
 
-@dataclass(frozen=True)
-class Measurements:
+class Measurements(Struct, frozen=True, dict=True):
     run: str
     ranks: tuple[int, ...]  # present
     world_size: int | None

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.measure.arrays import Array, grouped, index_in, max_by, stack, take
 from mgprof_analyzer.measure.queries import columns, rows
@@ -26,8 +26,7 @@ _CONSTANTS = (schema.GPU_MEMORY_LIMIT, schema.GPU_POWER_LIMIT, schema.GPU_SM_CLO
 _MOST_POINTS = 64
 
 
-@dataclass(frozen=True)
-class Points:
+class Points(Struct, frozen=True):
     """The columns of sql/metric_points.sql."""
 
     run: Array
@@ -40,14 +39,12 @@ class Points:
     peak: Array
 
 
-@dataclass(frozen=True)
-class MetricPoints:
+class MetricPoints(Struct, frozen=True):
     points: Points
     words: dict[int, str]  # by hash
 
 
-@dataclass(frozen=True)
-class Series:
+class Series(Struct, frozen=True):
     """One metric on every rank; NaN where a rank has none. A counter is given as its rate per second."""
 
     values: Array  # [rank, point], from the rank's first measured step to its last
@@ -66,7 +63,7 @@ Metrics = dict[tuple[str, str], Series]
 def read_points(store: Store) -> MetricPoints:
     words = dict(rows(store, "metric_words"))
     if not words:
-        return MetricPoints(Points(*(np.zeros(0, np.uint64) for _ in Points.__annotations__)), {})
+        return MetricPoints(Points(*(np.zeros(0, np.uint64) for _ in Points.__struct_fields__)), {})
     return MetricPoints(Points(**columns(store, "metric_points")), words)
 
 

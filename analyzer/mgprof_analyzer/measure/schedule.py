@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.errors import InputError
 from mgprof_analyzer.measure.arrays import Array, block_starts, blocks_of, max_by, sum_by
@@ -17,8 +17,7 @@ WINDOW_SPANS = 130_000
 LATENESS_BLOCKS = 128
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(Struct, frozen=True):
     first: int
     last: int
     measured: Array  # the steps of it that count in the statistics
@@ -26,8 +25,7 @@ class Window:
     usual_step_s: float  # of the whole run
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(Struct, frozen=True):
     steps: int
     warmup: int
     warmup_s: float

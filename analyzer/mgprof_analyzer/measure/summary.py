@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, fields, replace
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mgprof_analyzer.measure.arrays import Array, block_starts, grouped, max_by, min_by, ratio, stack, sum_by
 from mgprof_analyzer.measure.flatten import FlatWindow
@@ -21,8 +22,7 @@ VARYING = ("forward", "backward", "compute", "uncovered", "batch")
 _STEPS_FOR_A_MEAN = 4
 
 
-@dataclass(frozen=True)
-class StepTable:
+class StepTable(Struct, frozen=True):
     """One row for each measured step. Times are seconds, and means over the ranks."""
 
     number: Array
@@ -34,8 +34,7 @@ class StepTable:
     tokens: Array
 
 
-@dataclass(frozen=True)
-class Totals:
+class Totals(Struct, frozen=True):
     """Sums over the measured steps, by rank first where there are two axes."""
 
     steps: Array
@@ -61,11 +60,10 @@ class Totals:
         return np.where(np.abs(covariance) > 1e-9 * np.abs(of_means), covariance, 0)  # the rest is rounding
 
     def __add__(self, other: Totals) -> Totals:
-        return Totals(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
+        return Totals(*(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__))
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(Struct, frozen=True):
     steps: list[StepTable]
     totals: Totals
     lateness: dict[int, Array]  # block -> each rank's summed excess of busy time

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mgprof_analyzer.measure.arrays import Array, grouped, index_in, max_by, quantile_by, ratio, stack, sum_by, take
 from mgprof_analyzer.measure.flatten import FlatWindow
 
 
-@dataclass(frozen=True)
-class Traffic:
+class Traffic(Struct, frozen=True):
     op: Array
     group: Array
     size: Array
@@ -49,11 +49,10 @@ class Traffic:
 
 
 KEYS = ("op", "group", "size", "sender", "receiver", "site", "magnitude")
-_TOTALS = tuple(key for key in Traffic.__annotations__ if key not in KEYS)
+_TOTALS = tuple(key for key in Traffic.__struct_fields__ if key not in KEYS)
 
 
-@dataclass(frozen=True)
-class UsualTransfers:
+class UsualTransfers(Struct, frozen=True):
     """The median transfer of each kind: operation, group size and exact bytes."""
 
     op: Array

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.measure.arrays import Array, block_starts, blocks_of, quantile_by
 
@@ -16,8 +15,7 @@ _SIGMAS = 4
 _LEAST_SIDE = 3
 
 
-@dataclass(frozen=True)
-class Movement:
+class Movement(Struct, frozen=True):
     before: float
     after: float
     since: int  # an index into the series

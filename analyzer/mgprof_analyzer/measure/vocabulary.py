@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.measure.arrays import Array
 from mgprof_analyzer.measure.digest import KNOWN_NAMES, Word
@@ -19,8 +19,7 @@ INPUT = (schema.DATA, schema.H2D)
 _MOST_REGIONS = 40
 
 
-@dataclass(frozen=True)
-class Vocabulary:
+class Vocabulary(Struct, frozen=True):
     run_hash: int
     ranks: Array  # those that finished a step, in order
     names: tuple[str, ...]  # `step` first, and inner kinds of span after outer ones

@@ -6,8 +6,9 @@ import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from statistics import fmean, median
+
+from msgspec import Struct
 
 from mgprof_analyzer.model.bandwidth import bus_factor
 from otel_mgprof import schema
@@ -21,8 +22,7 @@ LATENCY_BYTES = 2**16  # a message up to this size shows a link's latency
 _TREES = (schema.BROADCAST, schema.REDUCE, schema.BARRIER)
 
 
-@dataclass(frozen=True)
-class Curve:
+class Curve(Struct, frozen=True):
     """A latency and a cost per byte, and the measured points, which correct that line where the link changes gear."""
 
     latency_s: float

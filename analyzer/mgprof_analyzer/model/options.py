@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 Progress = Callable[[str, float], None]
 """Called with the stage's name and the share of it that is done."""
@@ -14,8 +15,7 @@ def no_progress(stage: str, share: float) -> None:
     """The Progress of callers that show none."""
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(Struct, frozen=True):
     run: str | None = None
     first_step: int | None = None
     end_step: int | None = None  # exclusive, as in a Python slice

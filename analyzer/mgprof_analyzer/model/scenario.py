@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
 
-@dataclass(frozen=True)
-class ScaleTime:
+
+class ScaleTime(Struct, frozen=True):
     """Multiply the own time of the spans with these names. `step` stands for time that no other span covers."""
 
     names: tuple[str, ...]
@@ -15,8 +15,7 @@ class ScaleTime:
     ranks: tuple[int, ...] = ()  # empty: all
 
 
-@dataclass(frozen=True)
-class Equalise:
+class Equalise(Struct, frozen=True):
     """In each step, give ranks the own time that their peers (the ranks of their pipeline stage) have."""
 
     names: tuple[str, ...]
@@ -24,15 +23,13 @@ class Equalise:
     ranks: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
-class EvenSpans:
+class EvenSpans(Struct, frozen=True):
     """Give the spans of each name in a rank's step, such as its micro-batches, equal shares of their time."""
 
     names: tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Selection:
+class Selection(Struct, frozen=True, kw_only=True):
     """Some collectives. An empty or absent field admits all, and the bounds are inclusive."""
 
     ops: tuple[str, ...] = ()  # a send and its receive are "send"
@@ -44,16 +41,14 @@ class Selection:
     outside: tuple[Selection, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class SetTransfer(Selection):
+class SetTransfer(Selection, frozen=True, kw_only=True):
     """Give them the transfer time `factor * recorded + seconds`."""
 
     factor: float = 0.0
     seconds: float = 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Remove(Selection):
+class Remove(Selection, frozen=True, kw_only=True):
     """Let them take no time, and let no rank wait for them."""
 
     keep_last: bool = False  # of each group in each step, as if the others had been batched into it

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -33,8 +33,7 @@ DTYPE_NAMES = {written: name for (name, _), forms in _DTYPES.items() for written
 DTYPE_BYTES = {written: size for (_, size), forms in _DTYPES.items() for written in forms}
 
 
-@dataclass
-class GpuEvents:
+class GpuEvents(Struct):
     kind: Array
     name: Array
     device: Array
@@ -59,8 +58,7 @@ class GpuEvents:
         return np.flatnonzero(is_work & (stream == busy.argmax()))
 
 
-@dataclass
-class HostEvents:
+class HostEvents(Struct):
     kind: Array
     name: Array
     parent: Array
@@ -79,8 +77,7 @@ class HostEvents:
         return nearest(self.parent, is_wanted)
 
 
-@dataclass
-class Segments:
+class Segments(Struct):
     start_ns: Array
     end_ns: Array
     step: Array

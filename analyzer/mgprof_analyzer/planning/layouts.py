@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mgprof_analyzer import units
 from mgprof_analyzer.model.bandwidth import bus_factor
@@ -30,14 +31,12 @@ MOST_HYBRID_STAGES = 16
 Traffic = list[tuple[float, Message]]  # with how often in a step
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(Struct, frozen=True):
     layers: int | None
     activation_bytes: float | None  # that pass from one layer to the next, for one rank's share of a step
 
 
-@dataclass(frozen=True)
-class _Degrees:
+class _Degrees(Struct, frozen=True):
     data: int
     tensor: int
     pipeline: int

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mgprof_analyzer.model.bandwidth import bus_factor
 from mgprof_analyzer.model.curve import LATENCY_BYTES, Curve, Point
@@ -18,8 +19,7 @@ USUAL_GPUS_PER_NODE = 8
 UNSIZED_BYTES = 2**30  # stands for a message of unknown size, which is taken to be all bandwidth
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(Struct, frozen=True):
     op: str
     bytes: float
     ranks: int

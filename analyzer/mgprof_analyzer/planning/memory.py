@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mgprof_analyzer.planning.predictor import Case, Predictor
 from mgprof_analyzer.planning.recording import Recording
@@ -17,8 +18,7 @@ UNKNOWN_LAYERS = 12
 _STATE_COPIES = {r"adafactor": 0.0, r"8bit": 0.5, r"sgd|lion|adagrad|muon": 1.0}  # all others keep two, as Adam does
 
 
-@dataclass(frozen=True)
-class Memory:
+class Memory(Struct, frozen=True):
     weight_bytes: float | None  # of the whole model, as are the next two
     gradient_bytes: float
     optimizer_bytes: float

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from statistics import NormalDist, fmean, median_low
 
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.model.scenario import Change, ScaleTime, Scenario, Selection, SetTransfer
 from mgprof_analyzer.planning.links import Links, Message, recorded_bytes
@@ -19,8 +19,7 @@ from otel_mgprof import schema
 DDP_BUCKET_BYTES = 25 * 2**20
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(Struct, frozen=True):
     """The recorded run with more or fewer replicas of the model, and other changes as factors."""
 
     world_size: int

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.analysis import Analysis
 from mgprof_analyzer.assembly.report import make_report
@@ -26,8 +26,7 @@ REDUCTIONS = (schema.ALL_REDUCE, schema.REDUCE_SCATTER)
 FROZEN_BELOW = 0.4  # of the weights' bytes; 16-bit gradients of 32-bit weights are half
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(Struct, frozen=True):
     """The messages of one operation on one group, with sizes within a power of two."""
 
     op: str

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from mgprof_analyzer.model.machine import Machine
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     world_size: int | None = None
     machine: Machine | None = None
     gpus_per_node: int | None = None
@@ -26,8 +26,7 @@ class Request:
     link_speedup: tuple[float, ...] = ()
 
 
-@dataclass
-class Caveats:
+class Caveats(Struct):
     """Gathered while planning, so that a plan lists only those that it rests on."""
 
     assumptions: list[str] = field(default_factory=list)

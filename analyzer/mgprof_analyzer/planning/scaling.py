@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
+
+from msgspec import Struct
 
 from mgprof_analyzer.planning.predictor import Case, Predictor
 from mgprof_analyzer.planning.request import missing
@@ -16,8 +17,7 @@ FARTHEST_GROWTH = 1024
 SHOWN_DOUBLINGS = 2  # beyond the target
 
 
-@dataclass(frozen=True)
-class Scaling:
+class Scaling(Struct, frozen=True):
     recorded: Scale
     prediction: Scale
     growing_batch: tuple[Scale, ...]

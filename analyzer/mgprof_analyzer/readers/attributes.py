@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from mgprof_analyzer.readers.limits import MAX_BYTES, MAX_COUNT, MAX_RANKS
 from otel_mgprof import schema
@@ -13,8 +14,7 @@ ABSENT = -1
 ABSURD = -2
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     name: str
     attribute: str
     kind: Literal["integer", "flag", "text"]

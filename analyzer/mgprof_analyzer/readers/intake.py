@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 
-@dataclass(frozen=True, kw_only=True)
-class Intake:
+class Intake(Struct, frozen=True, kw_only=True):
     usable: int = 0  # spans, GPU events and dumps that went into the tables, repeats included
     skipped_lines: int = 0
     first_skipped: str | None = None  # "file:line"

@@ -6,12 +6,12 @@ import codecs
 import mmap
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
+from msgspec import Struct
 
 from mgprof_analyzer.errors import InputError
 from mgprof_analyzer.readers.limits import MAX_LINE_BYTES
@@ -27,8 +27,7 @@ _INDENTED_START = re.compile(rb'[^"]*(\{)|(\[|\{\s*"\w+"\s*:\s*\[\s*\{?)')  # pe
 _PADDING = b" \t\r\n\0\x1a\x1e"  # NUL fills what a crashed host never wrote; RS parts JSON text sequences
 
 
-@dataclass
-class Skipped:
+class Skipped(Struct):
     count: int = 0
     first_line: int = 0
     first_cause: str = ""

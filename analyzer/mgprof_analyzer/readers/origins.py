@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from mgprof_analyzer.readers.attributes import ABSENT, ABSURD, as_integer, retyped
 from mgprof_analyzer.readers.limits import MAX_RANKS
@@ -14,8 +14,7 @@ from otel_mgprof import schema
 _IN_COLUMNS = (schema.RUN_ID, schema.RANK, schema.WORLD_SIZE, schema.HOST_NAME, schema.SERVICE_NAME)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class Origin:
+class Origin(Struct, frozen=True, eq=False):
     source: str
     attributes: dict[str, Any]
     run: str

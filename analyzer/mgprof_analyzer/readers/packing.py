@@ -8,9 +8,10 @@ import lzma
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from msgspec import Struct
 
 from mgprof_analyzer.errors import InputError
 from mgprof_analyzer.readers.limits import EXPANSION_ALLOWANCE, MAX_EXPANSION
@@ -122,8 +123,7 @@ class _Layer(io.RawIOBase):
         return size
 
 
-@dataclass(frozen=True)
-class Plain:
+class Plain(Struct, frozen=True):
     """A file's plain content."""
 
     stream: io.BufferedReader

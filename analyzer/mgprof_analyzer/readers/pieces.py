@@ -8,10 +8,12 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mgprof_analyzer.errors import InputError
 from mgprof_analyzer.readers.intake import Intake
@@ -26,8 +28,7 @@ _PACKED = r"(?:\.(?:gz|zst|zstd|bz2|xz))?"
 _NAME = re.compile(rf"(?s)^(.*?)(\.[^.]*)??{_PACKED}$")
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(Struct, frozen=True):
     """A file, or the lines of a plain file that start at a byte from `start` up to `end`."""
 
     path: Path

@@ -6,10 +6,10 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import duckdb
+from msgspec.structs import replace
 
 from mgprof_analyzer.errors import InputError
 from mgprof_analyzer.model.options import Progress, no_progress

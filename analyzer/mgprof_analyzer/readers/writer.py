@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.readers.attributes import ABSENT, ABSURD, COLUMNS
 from mgprof_analyzer.readers.limits import MAX_TIME_NS
@@ -31,8 +31,7 @@ _OPTIONAL = {"service": "nullif(service, '')", "attributes": "nullif(attributes,
 }
 
 
-@dataclass
-class Tally:
+class Tally(Struct):
     spans: int = 0
     set_aside: int = 0
     metric_points: int = 0

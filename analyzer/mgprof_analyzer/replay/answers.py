@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
 
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.measure.arrays import Array, ratio
 from mgprof_analyzer.measure.traffic import UsualTransfers
@@ -16,8 +16,7 @@ from mgprof_analyzer.replay.graph import Graph
 from mgprof_analyzer.replay.simulate import Replay, critical_path, simulate
 
 
-@dataclass(frozen=True)
-class Baseline:
+class Baseline(Struct, frozen=True):
     """Seconds, summed over the steps."""
 
     recorded_s: float  # replayed with the recorded costs
@@ -27,11 +26,10 @@ class Baseline:
     critical_by_rank: Array
 
     def __add__(self, other: Baseline) -> Baseline:
-        return Baseline(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
+        return Baseline(*(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__))
 
 
-@dataclass(frozen=True)
-class Answers:
+class Answers(Struct, frozen=True):
     seconds: Array  # [scenario], summed over the steps
     baseline: Baseline | None
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.measure.arrays import Array, combined, grouped, index_in, max_by, ratio, sum_by
 from mgprof_analyzer.measure.joins import TOLERANCE_NS
@@ -16,8 +15,7 @@ from mgprof_analyzer.replay.graph import Graph, Transfers
 from otel_mgprof import schema
 
 
-@dataclass
-class Costs:
+class Costs(Struct):
     work_ns: Array
     transfer_ns: Array
     is_removed: Array  # [match]

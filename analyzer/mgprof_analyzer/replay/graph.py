@@ -6,9 +6,9 @@ stretch of one lane's own time, a transfer, or both, so that any change of costs
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mgprof_analyzer.measure.arrays import Array, stack, take
 from mgprof_analyzer.measure.flatten import FlatWindow
@@ -19,8 +19,7 @@ from mgprof_analyzer.replay.order import levels
 from otel_mgprof import schema
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(Struct, frozen=True):
     """The segments that have a cost of their own."""
 
     lane: Array
@@ -29,8 +28,7 @@ class Work:
     span_share: Array
 
 
-@dataclass(frozen=True)
-class Transfers:
+class Transfers(Struct, frozen=True):
     op: Array
     group: Array
     size: Array
@@ -43,8 +41,7 @@ class Transfers:
     cost_ns: Array
 
 
-@dataclass(frozen=True)
-class Edges:
+class Edges(Struct, frozen=True):
     source: Array
     target: Array
     first: Array  # it carries Work[first:end]
@@ -55,8 +52,7 @@ class Edges:
     is_wait: Array  # a rank waits for `match` here
 
 
-@dataclass(frozen=True)
-class Graph:
+class Graph(Struct, frozen=True):
     """Nodes are numbered by level and edges sorted by target, so that each level is one slice of both."""
 
     work: Work
@@ -108,7 +104,7 @@ def build_graph(flat: FlatWindow, stage: Array, vocabulary: Vocabulary) -> Graph
             segments.span_share[kept].astype(np.float32),
         ),
         transfers=Transfers(
-            **{key: getattr(matches, key) for key in Transfers.__annotations__ if key != "cost_ns"},
+            **{key: getattr(matches, key) for key in Transfers.__struct_fields__ if key != "cost_ns"},
             cost_ns=matches.transfer_ns,
         ),
         edges=take(edges, np.argsort(edges.target)),

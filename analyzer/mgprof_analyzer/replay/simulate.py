@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import islice, pairwise
 
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.measure.arrays import Array, max_by, ratio, sum_by
 from mgprof_analyzer.replay.costs import Costs
@@ -17,8 +17,7 @@ _WIDE_LEVEL = 2000
 _BATCH_EDGES = 1_000_000
 
 
-@dataclass(frozen=True)
-class Replay:
+class Replay(Struct, frozen=True):
     weights: Array  # [edge]
     times: Array  # [node]
     lane_ns: Array

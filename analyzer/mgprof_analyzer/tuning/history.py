@@ -7,10 +7,10 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 
 from mgprof_analyzer.errors import InputError
 from mgprof_analyzer.tuning.results import Trial
@@ -48,8 +48,7 @@ def job_key(space: Space) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()
 
 
-@dataclass
-class History:
+class History(Struct):
     db: sqlite3.Connection
     job: str
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+
+from msgspec import Struct
 
 from mgprof_analyzer import units
 from mgprof_analyzer.errors import InputError
@@ -22,8 +23,7 @@ DEFAULT_TRIALS = range(8, 31)  # a third of the grid, within these
 LEAST_NOISE = 0.02
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(Struct, frozen=True):
     trials: int | None  # with those in the history
     reruns: int
     timeout_s: float

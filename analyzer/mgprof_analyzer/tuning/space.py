@@ -7,9 +7,10 @@ import math
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from difflib import get_close_matches
+
+from msgspec import Struct
 
 from mgprof_analyzer.errors import InputError
 
@@ -26,8 +27,7 @@ _RANGE = re.compile(rf"({_NUMBER})(?::|\.\.)({_NUMBER})(?::({_NUMBER}|log))?")
 _PLACEHOLDER = re.compile(rf"(?<!\$)\{{({_NAME})\}}")  # ${NAME} belongs to whatever program reads it
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(Struct, frozen=True):
     name: str
     values: tuple[str, ...]  # ascending where they are numbers
     baseline: str
@@ -67,8 +67,7 @@ def _spread(name: str, first_text: str, last_text: str, step_text: str | None) -
     return [first_text, *(str(round(value)) if is_whole else f"{float(value):.6g}" for value in inner), last_text]
 
 
-@dataclass(frozen=True)
-class Space:
+class Space(Struct, frozen=True):
     parameters: tuple[Parameter, ...]
     command: tuple[str, ...]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, stdev
@@ -85,8 +84,7 @@ class StepFeed:
                 self.ends.setdefault(step, span.end_time_unix_nano / 1e9)
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(Struct, frozen=True):
     """The steps after warm-up."""
 
     first_step: int

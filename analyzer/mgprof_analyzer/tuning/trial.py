@@ -12,10 +12,10 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mgprof_analyzer import pipeline
@@ -36,8 +36,7 @@ _OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemoryError|MemoryError|can't a
 _PYTHON_ERROR = re.compile(r"^(?:\[rank\d+\]: )?([\w.]+(?:Error|Exception)\b.*)$", re.M)
 
 
-@dataclass(frozen=True)
-class _Failure:
+class _Failure(Struct, frozen=True):
     status: Status
     reason: str
 

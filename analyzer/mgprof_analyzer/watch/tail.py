@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mgprof_analyzer import readers
 from mgprof_analyzer.readers.recognition import head_of, is_json_lines
@@ -17,8 +19,7 @@ class Rewritten(Exception):
     """A file changed other than by growing, so the store no longer matches it."""
 
 
-@dataclass
-class _Place:
+class _Place(Struct):
     head: bytes
     offset: int = 0
 

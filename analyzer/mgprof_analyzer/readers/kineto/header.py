@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from mgprof_analyzer.readers.kineto.scanner import Metadata
 from mgprof_analyzer.readers.limits import MAX_COUNT, MAX_RANKS, MAX_TIME_NS
 from otel_mgprof import schema
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(Struct, frozen=True):
     rank: int | None
     has_absurd_rank: bool
     world_size: int | None

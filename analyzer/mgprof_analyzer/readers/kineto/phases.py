@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.model.timeline import ANNOTATION, MEMCPY, OPERATOR, SYNC, Array, pick
 from mgprof_analyzer.readers.kineto.collector import VIEWS
@@ -26,15 +25,13 @@ _RESERVED = (schema.STEP, schema.COMM_WAIT, schema.GRAD_SYNC, *schema.COLLECTIVE
 _NONE, _FORWARD, _BACKWARD = range(3)
 
 
-@dataclass(frozen=True)
-class Intervals:
+class Intervals(Struct, frozen=True):
     name: Array
     start_ns: Array
     end_ns: Array
 
 
-@dataclass(frozen=True)
-class Activity:
+class Activity(Struct, frozen=True):
     """The rows of host events through which the training loop runs."""
 
     is_training: Array  # on the training thread, or on one of autograd's

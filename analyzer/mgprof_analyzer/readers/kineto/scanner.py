@@ -8,11 +8,11 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import BinaryIO
 
 import msgspec
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.errors import InputError
 from mgprof_analyzer.readers.kineto.events import Event
@@ -33,14 +33,12 @@ _DECODER = msgspec.json.Decoder(list[Event], strict=False)
 _UNREADABLE = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(Struct, frozen=True):
     events: list[Event]
     text: bytes  # those events as a JSON array
 
 
-@dataclass(frozen=True)
-class Metadata:
+class Metadata(Struct, frozen=True):
     """The text around a trace's events. It follows their blocks."""
 
     text: str

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import heapq
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.model.timeline import Array, Segments, pick
 from mgprof_analyzer.readers.kineto.clock import DeviceClock
@@ -22,8 +22,7 @@ WHOLE_TRACE = "trace"  # the one outermost span of a trace without steps
 _MAX_PIECES_EACH = 8  # intervals that all cross would otherwise give a square number
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     name: Array
     step: Array
     start_ns: Array

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.model.timeline import ANNOTATION, OPERATOR, SYNC, Array, pick
 from mgprof_analyzer.readers.kineto.clock import DeviceClock
@@ -16,8 +15,7 @@ AUTOGRAD = r"autograd::engine::evaluate_function|torch::autograd::|\w+Backward\d
 _STUB_SHARE = 0.02  # of the median step
 
 
-@dataclass(frozen=True)
-class Steps:
+class Steps(Struct, frozen=True):
     """The steps that count in statistics, in order of time."""
 
     number: Array

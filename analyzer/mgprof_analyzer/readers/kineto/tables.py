@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
 
 import msgspec
 import numpy as np
+from msgspec.structs import asdict
+from msgspec import Struct
 
 from mgprof_analyzer.model.timeline import Array, GpuEvents, HostEvents, Segments, pick
 from mgprof_analyzer.readers.kineto.header import Header
@@ -20,8 +21,7 @@ from otel_mgprof import schema
 _TEXT_COLUMNS = ("inputs", "config")  # they number details, which follow the names in kineto_texts
 
 
-@dataclass(frozen=True)
-class Identity:
+class Identity(Struct, frozen=True):
     trace: int
     file: str
     run: str
@@ -112,7 +112,7 @@ def write_spans(store: Store, who: Identity, trace: Trace, header: Header, layou
 
 def _insert(store: Store, table: str, who: Identity, rows: GpuEvents | HostEvents | Segments, names: int) -> None:
     columns: dict[str, Array] = {"id": np.arange(len(rows.start_ns), dtype=np.int32)}
-    for name, column in vars(rows).items():
+    for name, column in asdict(rows).items():
         if name.endswith("_ns"):
             column = np.where(column >= 0, column + who.zero_ns, -1)
         elif name in _TEXT_COLUMNS:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.errors import InputError
 from mgprof_analyzer.model import timeline
@@ -25,8 +25,7 @@ _OLD_ANNOTATION = re.compile(r"ProfilerStep#|enumerate\(Data|Optimizer\.|(nccl|g
 _SYNCHRONIZE = re.compile(r"(cuda|cu|hip)(Device|Stream|Event|Ctx)Synchronize")
 
 
-@dataclass
-class Trace:
+class Trace(Struct, dict=True):
     """Times count from `zero_ns`, and -1 is none."""
 
     zero_ns: int

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from mgprof_analyzer.model.timeline import OPERATOR, SYNC, Array, pick
 from mgprof_analyzer.readers.kineto.clock import DeviceClock
@@ -20,8 +19,7 @@ _HOST_RESUMES_NS = 2_000_000
 _RECORD_LAG_NS = 20_000_000
 
 
-@dataclass(frozen=True)
-class Waits:
+class Waits(Struct, frozen=True):
     """On the device's timeline; they do not overlap."""
 
     collective: Array
