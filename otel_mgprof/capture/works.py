@@ -22,6 +22,7 @@ class Works:
         self._handed_over: dict[int, tuple[weakref.ref[object], list[Collective]]] = {}  # by id of the Work
         self._outputs: dict[int, Collective] = {}  # by storage
         self.aside: dict[int, Collective] = {}  # by side stream: the last one that ended on it
+        self.last_watched: Collective | None = None  # the last whose end a thread of the backend's reports
         self.batch: list[Collective] | None = None  # being coalesced into one Work
 
     def link(self, work: object, spans: list[Collective]) -> None:

@@ -1,5 +1,6 @@
 """Joins the shared run when the default process group appears, and names groups."""
 
+import time
 from collections import Counter
 from typing import Any
 
@@ -7,8 +8,10 @@ from torch.distributed import distributed_c10d as c10d
 
 from otel_mgprof.capture.recorder import recorder
 from otel_mgprof.capture.spans import Group
-from otel_mgprof.hooks.patching import Args, Patches
+from otel_mgprof.hooks.patching import Args, Kwargs, Patches
 from otel_mgprof.lifecycle import lifecycle
+
+SETTLE_S, SETTLE_TRIES = 0.05, 4
 
 _uses: Counter[str] = Counter()  # torch reuses names after `destroy_process_group`
 
@@ -40,6 +43,17 @@ def _default_changed(args: Args = (), result: object = None) -> None:
         _uses.clear()
 
 
+def _let_workers_finish(args: Args, kwargs: Kwargs) -> None:
+    """Gloo's destructor holds the GIL while it joins its threads, so one that still needs the GIL would hang it."""
+    span, recorder.works.last_watched = recorder.works.last_watched, None
+    for _ in range(SETTLE_TRIES if span else 0):
+        was_over = span and span.end
+        time.sleep(SETTLE_S)
+        if was_over:
+            return
+
+
 def install(patches: Patches) -> None:
+    patches.before(c10d.ProcessGroup, "shutdown", _let_workers_finish)
     patches.after(c10d, "_update_default_pg", _default_changed)
     _default_changed()

@@ -7,6 +7,7 @@ import sys
 import threading
 import traceback
 import weakref
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from torch._dynamo.utils import counters
 import otel_mgprof
 from otel_mgprof import guard, schema
 from otel_mgprof.capture.steps import Steps
+from otel_mgprof.hooks import process_groups
 from tests.capture.loops import loader, model_and_optimizer, train
 
 
@@ -130,3 +132,14 @@ def test_uninstrumenting_restores_everything(instrumented):
     before = state_of_the_process()
     session()
     assert state_of_the_process() == before
+
+
+@pytest.mark.parametrize("async_op", [False, True])
+def test_gloos_threads_get_the_gil_before_a_group_that_we_watched_is_destroyed(captured, monkeypatch, async_op):
+    pauses = []
+    monkeypatch.setattr(process_groups, "time", SimpleNamespace(sleep=pauses.append))
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    if work := torch.distributed.all_reduce(torch.ones(1), async_op=async_op):
+        work.wait()
+    torch.distributed.destroy_process_group()
+    assert len(pauses) == async_op

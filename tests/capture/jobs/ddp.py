@@ -64,6 +64,7 @@ def main(rank=None):
     sys.stdout.write(json.dumps({"rank": rank, "state": state, "seconds": ends[-1] - ends[0]}) + "\n")
     sys.stdout.flush()
     dist.barrier()
+    del model  # as the group's last owner, DDP can hang an uninstrumented exit
     dist.destroy_process_group()
 
 
