@@ -7,6 +7,7 @@ Each model is profiled as it is, the finding's bound is read from the report, an
 """
 
 import argparse
+import shutil
 import statistics
 import tempfile
 import time
@@ -83,7 +84,7 @@ def median_s(step):
     return statistics.median(times[WARM_UP:])
 
 
-def predicted_speedup(step, kind):
+def predicted_speedup(step, kind, keep):
     with tempfile.TemporaryDirectory() as folder:
         with torch.profiler.profile(
             record_shapes=True,
@@ -94,6 +95,8 @@ def predicted_speedup(step, kind):
                 step()
                 profiler.step()
         findings = analyze([folder]).findings
+        if keep:
+            shutil.copytree(folder, keep / kind)
     return next((each.recommendation.expected_speedup for each in findings if each.kind == kind), None)
 
 
@@ -101,6 +104,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--scale", type=int, default=1, help="divides the models' sizes")
+    parser.add_argument("--keep", type=Path, help="a folder for the profiles")
     arguments = parser.parse_args()
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("there is no CUDA device")
@@ -111,7 +115,9 @@ def main():
         speedups.append(before / after)
     print("| Fix | Finding | Predicted | Real |\n|---|---|---|---|")
     for (fix, kind, build, options, _), real in zip(CASES, speedups, strict=True):
-        bound = predicted_speedup(training_step(build, arguments.device, arguments.scale, **options), kind)
+        bound = predicted_speedup(
+            training_step(build, arguments.device, arguments.scale, **options), kind, arguments.keep
+        )
         print(f"| {fix} | `{kind}` | {f'{bound:.2f}×' if bound else 'none'} | {real:.2f}× |")
 
 

@@ -108,6 +108,10 @@ def traceml_tool():
             aggregator.wait()
 
 
+def installed_traceml(stack):
+    return {"TraceML": stack.enter_context(traceml_tool())} if importlib.util.find_spec("traceml_ai") else {}
+
+
 @contextlib.contextmanager
 def stock_sdk():
     """Gives what starts a span with a collective's attributes, and what drains the batch processor and its encoder."""
@@ -177,9 +181,7 @@ def one_rank(backend="gloo"):
 
 def small(rounds):
     with one_rank(), contextlib.ExitStack() as stack:
-        tools = {"mgprof": mgprof, "torch.profiler": torch_profiler}
-        if importlib.util.find_spec("traceml_ai"):
-            tools["TraceML"] = stack.enter_context(traceml_tool())
+        tools = {"mgprof": mgprof, "torch.profiler": torch_profiler} | installed_traceml(stack)
         workload = workloads.small_ddp(CPU)
         results = compare(workload, tools, rounds, steps_per_round(workload, ROUND_S))
     show(workload.name, results)
@@ -227,12 +229,14 @@ def gpu(rounds):
     """torch.profiler comes last, because a process can stay slower once it has been profiled."""
     if not torch.cuda.is_available():
         return
-    with one_rank("nccl"):
+    with one_rank("nccl"), contextlib.ExitStack() as stack:
+        tools = {"mgprof": mgprof} | installed_traceml(stack)
         loops = [make(torch.device("cuda", 0)) for make in (workloads.transformer, workloads.small_ddp)]
-        steps = [steps_per_round(loop) for loop in loops]
+        for loop in loops:
+            steps_per_round(loop)  # loads the kernels
+        steps = [steps_per_round(loop, ROUND_S) for loop in loops]
         for loop, count in zip(loops, steps, strict=True):
-            for _ in range(3):
-                show(f"{loop.name} on a GPU", compare(loop, {"mgprof": mgprof}, rounds // 3, count))
+            show(f"{loop.name} on a GPU", compare(loop, tools, rounds, count))
         for loop, count in zip(loops, steps, strict=True):
             show(f"{loop.name} on a GPU", compare(loop, {"torch.profiler": torch_profiler}, 3, min(count, 40)))
 

@@ -105,6 +105,7 @@ MODEL_DTYPE = "mgprof.model.dtype"
 MODEL_AUTOCAST = "mgprof.model.autocast"  # the autocast dtype, where forward ran under one
 MODEL_WRAPPER = "mgprof.model.wrapper"  # "ddp" or "fsdp"
 OPTIMIZER_CLASS = "mgprof.optimizer.class"
+OP_DTYPE = "mgprof.dtype."  # and a collective's name: the dtype of its largest message in forward or backward
 DEVICE_NAME = "mgprof.device.name"
 DEVICE_ID = "mgprof.device.id"  # the UUID, as in HW_ID
 DEVICE_CAPABILITY = "mgprof.device.capability"

@@ -36,19 +36,21 @@ class Case:
 
 
 WORKERS = r"`num_workers` from 0 to (\d+)", "--workers {}"
-TRANSFORMER = "loop.py transformer --bf16 --batch 4"
+TRANSFORMER = "loop.py transformer --bf16 --batch 24"
+FEWER_LAUNCHES = "--compile reduce-overhead --fused"
 SHARDED = "loop.py transformer --fsdp --compile default --batch 2"
 CASES = (
     Case("lightning", "with_lightning.py", "input_bound", *WORKERS),
     Case("augmentation", "loop.py cnn --bf16 --batch 64", "input_bound", *WORKERS),
-    Case("checkpoint", f"{TRANSFORMER} --save-every 20 --steps 85", "checkpoint_stall", "less often", "--save-every 0"),
-    Case("logging", f"{TRANSFORMER} --log-every 1 --steps 125", "synchronization_bound", "log them", "--log-every 0"),
+    Case("checkpoint", f"{TRANSFORMER} --save-every 20", "checkpoint_stall", "less often", "--save-every 0"),
+    Case("logging", f"{TRANSFORMER} --log-every 1 --steps 65", "synchronization_bound", "log them", "--log-every 0"),
+    Case("launches", f"{TRANSFORMER} --batch 2 --steps 125", "host_bound", "fewer kernels", FEWER_LAUNCHES),
     Case("trainer", "with_trainer.py", "communication_bound", "accumulate", "--accumulate 4", ranks=2),
     Case("fsdp_bf16", SHARDED, "communication_bound", "bfloat16", "--bf16", ranks=2),
     Case("fsdp_gathered", SHARDED, "communication_bound", "reshard", "--keep-gathered", ranks=2),
     Case("late_rank", "loop.py transformer --late-s 0.04", "straggler", "", "--late-s 0", ranks=2),
 )
-NEED_A_GPU = ("checkpoint", "logging")  # the small models save at once, and have no device to wait for
+NEED_A_GPU = ("checkpoint", "logging", "launches")  # the small models save at once, and have no device to wait for
 
 
 def samples_per_s(folder: Path, job: str, ranks: int) -> float:

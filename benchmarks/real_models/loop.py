@@ -19,6 +19,7 @@ parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--accumulate", type=int, default=1)
 parser.add_argument("--bf16", action="store_true")
 parser.add_argument("--compile", metavar="MODE")
+parser.add_argument("--fused", action="store_true", help="the optimizer")
 parser.add_argument("--fsdp", action="store_true")
 parser.add_argument("--keep-gathered", action="store_true", help="FSDP does not reshard after forward")
 parser.add_argument("--save-every", type=int, default=0)
@@ -46,7 +47,7 @@ def main():
     if distributed := "RANK" in os.environ:
         dist.init_process_group("nccl" if parts.ON_GPU else "gloo")
         model = parallelize(model)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=options.fused or None)
     dataset = parts.Images() if options.model == "cnn" else parts.Texts()
     batches = iter(
         torch.utils.data.DataLoader(dataset, options.batch, num_workers=options.workers, pin_memory=parts.ON_GPU)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
+from otel_mgprof import schema
 from otel_mgprof.capture.batches import Batches
 from otel_mgprof.capture.spans import Attributes, Collective, Group, Site, Span, now
 from otel_mgprof.capture.steps import Steps
@@ -60,6 +61,7 @@ class Recorder:
         self.own_groups: dict[str, Group] = {}  # named through the API
         self.buckets: list[Collective] = []  # launched in this backward pass, and left for DDP to wait on
         self.uses_ddp = False
+        self.largest = dict.fromkeys(schema.COLLECTIVES, 0)  # bytes, of the message whose dtype is stated
         self.models: dict[int, bool] = {}  # by id: whether it is being trained
         self.loader_facts: Attributes = {}
 

@@ -75,13 +75,18 @@ class CudaClock:
         return self._record(self.current_stream())
 
     def mark_after(self, future: Any) -> Mark | None:
-        if not self._may_observe:
+        # Setting a stream also sets its device.
+        if not self._may_observe or torch.cuda.current_device() != self._device:
             return None
         if self._observer_stream is None:
             self._observer_stream = torch.cuda.Stream(self._device)
-        with torch.cuda.stream(self._observer_stream):
+        before = self._streams[self.current_stream()]
+        torch.cuda.set_stream(self._observer_stream)  # a tenth of the time of `torch.cuda.stream`
+        try:
             future.wait()  # makes only this stream wait
             return self.mark()
+        finally:
+            torch.cuda.set_stream(before)
 
     def is_capturing(self) -> bool:
         return self._captures > 0

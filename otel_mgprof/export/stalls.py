@@ -84,12 +84,12 @@ class Stalls:
     def open_spans(self, held: list[Span], stack: str = "") -> list[str]:
         spans = [span for span in held if _is_open(span)]
         innermost = next(filter(_holds_up_training, reversed(spans)), None)
-        texts = []
+        texts, time = [], now()
         for span in spans:
             since, _, label, _ = self._timeline.window(span.start)
             blocked = label.blocked
             extra = OPEN + stack if span is innermost else OPEN
-            texts.append(self._encoder.span(span, label, since, _start(span), now(), extra))
+            texts.append(self._encoder.span(span, label, since, _start(span), time, extra))
             label.blocked = blocked  # its finished form will count
         return texts
 

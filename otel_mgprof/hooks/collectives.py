@@ -82,6 +82,8 @@ def _launch(operation: Operation, args: Args, on_gpu: bool) -> Token | None:
             is_async = _note_ddp(operation)
         else:
             is_async = not operation.blocks
+    if size > recorder.largest[operation.name] and top and top.name in (schema.FORWARD, schema.BACKWARD):
+        model_facts.describe_message(operation.name, size, first_tensor(args[operation.sized_at]))
     if site is None and recorder.backward:
         site = recorder.backward_site
     span = Collective(
@@ -153,7 +155,7 @@ def _launched(token: Token, result: Any) -> None:
         span.is_bucket, span.by_reducer = True, launcher is REDUCER
         recorder.buckets.append(span)
         if span.by_reducer and span.group.size == 1:
-            finish(span)  # there is nobody to send to or to wait for
+            finish(span, span.start_mark)  # there is nobody to send to or to wait for
             return
     works = recorder.works
     if span.start_mark and works.batch is not None:
@@ -199,7 +201,7 @@ def _watch(span: Collective, work: Any, is_ddps: bool) -> None:
         if is_ddps and (mark := recorder.device.mark_after(future)):
             span.is_watched, span.end_mark, span.end = True, mark, now()
         return
-    span.is_watched = True
+    span.is_watched, recorder.works.last_watched = True, span
     # Sets `span.end` to the time of the call. Made of built-ins, because a Python frame on gloo's thread is costly.
     future.add_done_callback(partial(next, map(partial(setattr, span, "end"), starmap(now, [()]))))
 

@@ -68,6 +68,11 @@ def describe(parameters: Iterable[torch.Tensor]) -> None:
         )
 
 
+def describe_message(op: str, size: int, tensor: torch.Tensor) -> None:
+    recorder.largest[op] = size
+    recorder.state({schema.OP_DTYPE + op: _name(tensor.dtype)})
+
+
 def notice_device(tensors: Iterable[torch.Tensor]) -> None:
     """Starts the device clock at the first tensor on a GPU. Until then CUDA is left alone."""
     run = recorder.steps.run

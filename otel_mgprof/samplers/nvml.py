@@ -52,6 +52,7 @@ class Gpu:
         self._counters = Counters()
         self._monitor = PerformanceMonitor(handle, [*GPM_SHARES, *GPM_PCIE_RATES])
         self._has_pcie_rates = False
+        self._top_mhz = 0
         self._queries: list[Query] = [
             self._utilization, self._memory, self._temperature, self._power, self._power_limit, self._energy,
             self._clocks, self._clock_limit, self._throttling, self._nvlink, self._gpm, self._pcie,
@@ -97,8 +98,9 @@ class Gpu:
             yield Reading(metric, pynvml.nvmlDeviceGetClockInfo(self._handle, clock) * 1e6, self._device)
 
     def _clock_limit(self) -> Iterator[Reading]:
-        megahertz = pynvml.nvmlDeviceGetMaxClockInfo(self._handle, pynvml.NVML_CLOCK_SM)
-        yield Reading(SM_CLOCK_LIMIT, megahertz * 1e6, self._device)
+        # It never changes, and asking takes 2 ms.
+        self._top_mhz = self._top_mhz or pynvml.nvmlDeviceGetMaxClockInfo(self._handle, pynvml.NVML_CLOCK_SM)
+        yield Reading(SM_CLOCK_LIMIT, self._top_mhz * 1e6, self._device)
 
     def _throttling(self) -> Iterator[Reading]:
         active = self._ask("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")

@@ -172,3 +172,34 @@ def test_shapes_of_lateness(trace, forward_ms, kind, ranks, lost_ms):
 
 def test_one_slow_step_is_no_warning(trace):
     assert [each.severity for each in lockstep(trace, lambda rank, step: 30 + 200 * (rank == 1 and step == 9))] == []
+
+
+def actions_on_gradients(trace, **facts):
+    bucket = ("all_reduce", 50, 80, {"group": "world", "size": 2, "seq": 0, "bytes": 2**28, "is_async": True})
+    phases = [("data", 4, 5), ("forward", 10, 30), ("backward", 30, 80), ("grad_sync", 50, 80), ("optimizer", 86, 100)]
+    trace.repeat(12, 100, dict.fromkeys((0, 1), (*phases, bucket))).span(0, "mgprof.run", 0, 0, **facts)
+    return " ".join(trace.report().findings[0].recommendation.actions)
+
+
+@pytest.mark.parametrize(("dtype", "is_advised"), [("float32", True), ("bfloat16", False)])
+def test_half_precision_is_advised_only_for_wide_messages(trace, dtype, is_advised):
+    assert ("bf16_compress_hook" in actions_on_gradients(trace, **{"mgprof.dtype.all_reduce": dtype})) == is_advised
+
+
+def test_accumulation_spreads_all_that_lies_outside_the_batches(trace):
+    once_ms = 4 + 30 + 6 + 14
+    assert f"about {400 / (4 * (100 - once_ms) + once_ms):.2f}× the samples" in actions_on_gradients(trace)
+
+
+@pytest.mark.parametrize(("gap_ms", "lost_ms"), [(0.1, 50 * 0.05 + 49 * 0.1), (0.5, 50 * 0.05)])
+def test_short_gaps_between_reads_of_the_device_are_the_reads_cost(trace, gap_ms, lost_ms):
+    reads = [("device_sync", start, start + 0.05) for start in 10 + np.arange(50) * (0.05 + gap_ms)]
+    findings = trace.repeat(8, 40, {0: [("forward", 0, 10), *reads]}).report().findings
+    assert (findings[0].kind, findings[0].lost_share) == ("synchronization_bound", approx(lost_ms / 40, rel=1e-3))
+
+
+@pytest.mark.parametrize(("steps", "expected"), [(5, None), (30, 0.9)])
+def test_a_utilisation_that_nvml_measured_before_the_steps_is_not_theirs(trace, steps, expected):
+    trace.repeat(steps, 100, {0: [("forward", 0, 100)]})
+    trace.gauge(0, "hw.gpu.utilization", {-800: 0.0, 200: 0.1, 1200: 0.9, 2200: 0.9})
+    assert trace.report().usage.gpu_utilization_share == (expected and approx(expected))

@@ -36,7 +36,6 @@ class Trace:
         self.ids = itertools.count(1)
 
     def span(self, rank, name, start, end, **values):
-        resource = {"mgprof.run.id": self.run, "dl.rank": rank, "dl.world_size": self.world_size}
         span = {
             "traceId": "ab" * 16,
             "spanId": f"{next(self.ids):016x}",
@@ -45,11 +44,20 @@ class Trace:
             "endTimeUnixNano": str(round((self.epoch_ms + end) * 1e6)),
             "attributes": attributes(values),
         }
-        line = {
-            "resourceSpans": [{"resource": {"attributes": attributes(resource)}, "scopeSpans": [{"spans": [span]}]}]
-        }
+        self._write(rank, "resourceSpans", scopeSpans=[{"spans": [span]}])
+
+    def gauge(self, rank, name, readings):
+        points = [
+            {"timeUnixNano": str(round((self.epoch_ms + time) * 1e6)), "asDouble": value}
+            for time, value in readings.items()
+        ]
+        metric = {"name": name, "gauge": {"dataPoints": points}}
+        self._write(rank, "resourceMetrics", scopeMetrics=[{"metrics": [metric]}])
+
+    def _write(self, rank, signal, **scopes):
+        resource = {"mgprof.run.id": self.run, "dl.rank": rank, "dl.world_size": self.world_size}
         with self.path.open("a") as file:
-            print(json.dumps(line), file=file)
+            print(json.dumps({signal: [{"resource": {"attributes": attributes(resource)}, **scopes}]}), file=file)
 
     def repeat(self, steps, length, spans_by_rank):
         """The same step again and again. A span is (name, start, end) or that and its attributes."""

@@ -155,8 +155,14 @@ def test_ddp_buckets_and_the_wait_for_them(within, name, size):
     assert (sync.start, sync.end, sync.parent) == (buckets[-1].start, backward.end, backward.id)
 
 
-def test_fsdp(within):
+def test_the_type_of_the_largest_messages_is_stated(spans):
+    assert spans.of_rank(0).facts()[schema.OP_DTYPE + "reduce_scatter"] == "float32"
+
+
+def test_fsdp(within, backend):
     spans = within("fsdp")
+    assert len(spans.named("comm_wait")) == (6 if backend == "nccl" else 0)
+    assert len(set(spans.named("all_gather").values(schema.SITE))) == 1
     assert sorted(sizes(spans)) == [("all_gather", LAYER_BYTES)] * 4 + [("reduce_scatter", LAYER_BYTES)] * 2
     assert not spans.named("grad_sync")
     assert len(within("sharded checkpoint").named("checkpoint")) == 1

@@ -16,14 +16,16 @@ from mgprof_analyzer.model.report import Evidence
 from mgprof_analyzer.model.scenario import Scenario, SetTransfer
 from otel_mgprof import schema
 
+_WIDE = ("float32", "float64")
 _LARGER_BATCH = "Do more compute between exchanges: a larger batch on each rank, or gradient accumulation."
 
 
 def communication_bound(steady: Steady, traffic: Traffic, fix: SetTransfer, given: Scenario) -> Suspicion:
-    kinds = traffic.by("op", "size", "site")
+    kinds = traffic.by("op", "size")
     exposed = kinds.exposed_transfer_s * kinds.members / kinds.count
     exposed_s = steady.per_rank_step(exposed)
     top = take(kinds, exposed.argmax(keepdims=True))
+    sites = take(traffic, (traffic.op == top.op) & (traffic.size == top.size)).by("op", "size", "site")
     op, size, mean_bytes = steady.vocabulary.names[top.op[0]], int(top.size[0]), float(top.mean_bytes[0])
     # The rank that waits least waits only for transfers, so its waiting shows where they are exposed.
     is_present = steady.summary.totals.steps > 0
@@ -58,7 +60,7 @@ def communication_bound(steady: Steady, traffic: Traffic, fix: SetTransfer, give
         actions=tuple(actions),
         action_fixes=tuple(actions.values()),
         phase=phase,
-        location=steady.facts.sites.get(int(top.site[0])),
+        location=steady.facts.sites.get(int(sites.site[sites.exposed_transfer_s.argmax()])),
         fix=(fix,),
         given=given,
         model="replay with transfers that take no time",
@@ -74,7 +76,13 @@ def _actions(steady: Steady, top: Traffic, phase: str, fix: SetTransfer) -> dict
     op, role = steady.vocabulary.names[top.op[0]], group_roles(steady).get(steady.group_name(top.group[0]))
 
     def shrunk(factor: float, *ops: str) -> Scenario:
-        return (replace(fix, factor=factor, ops=ops or (schema.SEND if op == schema.RECV else op,)),)
+        return (replace(fix, factor=factor, ops=ops),)
+
+    def halved(action: str, *ops: str) -> dict[str, Scenario]:
+        """Nothing, where the messages are known to be narrow already."""
+        dtypes = {each: steady.facts.settings.get(schema.OP_DTYPE + each, _WIDE[0]) for each in ops or (op,)}
+        wide = [schema.SEND if each == schema.RECV else each for each, dtype in dtypes.items() if dtype in _WIDE]
+        return {action: shrunk(0.5, *wide)} if wide else {}
 
     actions: dict[str, Scenario] = {}
     if phase == schema.GRAD_SYNC:
@@ -89,17 +97,17 @@ def _actions(steady: Steady, top: Traffic, phase: str, fix: SetTransfer) -> dict
         return actions | {
             "If a larger global batch is acceptable, accumulate gradients over four times as many batches under "
             f"`no_sync()` (about {per_sample:.2f}× the samples a second).": (),
-            "Halve the bytes with `register_comm_hook(None, bf16_compress_hook)`.": shrunk(0.5),
+            **halved("Halve the bytes with `register_comm_hook(None, bf16_compress_hook)`."),
             "Lower `bucket_cap_mb` if one large bucket comes last, so that reducing starts earlier in backward.": (),
         }
     if op in (schema.SEND, schema.RECV):
         actions["Post sends and receives ahead of their use with `batch_isend_irecv`."] = ()
-        actions["Send activations in half precision."] = shrunk(0.5)
+        actions |= halved("Send activations in half precision.")
     elif role == SHARDED:
         traffic = steady.summary.traffic
         gathers = take(traffic, traffic.op == steady.vocabulary.code(schema.ALL_GATHER))
-        actions["Communicate in bfloat16, with `MixedPrecisionPolicy`."] = shrunk(
-            0.5, schema.ALL_GATHER, schema.REDUCE_SCATTER
+        actions |= halved(
+            "Communicate in bfloat16, with `MixedPrecisionPolicy`.", schema.ALL_GATHER, schema.REDUCE_SCATTER
         )
         kept = float((gathers.transfer_s * gathers.in_forward / gathers.count).sum() / gathers.transfer_s.sum())
         if 0 < kept < 0.9:
@@ -111,5 +119,5 @@ def _actions(steady: Steady, top: Traffic, phase: str, fix: SetTransfer) -> dict
         actions["Keep each tensor-parallel group inside one host, or use fewer ranks for it and shard the rest."] = ()
     else:
         actions[f"Launch the {op} with `async_op=True`, and wait only where its result is needed."] = ()
-        actions["Send it in half precision."] = shrunk(0.5)
+        actions |= halved("Send it in half precision.")
     return actions | {_LARGER_BATCH: ()}

@@ -15,6 +15,7 @@ from otel_mgprof import schema
 
 # On CUDA the backward pass runs on a thread of its own.
 _ON_ANY_THREAD = (schema.BACKWARD, schema.GRAD_SYNC, schema.COMM_WAIT)
+_LOCKSTEP_NS = 250_000
 
 
 class Segments(Struct, frozen=True):
@@ -92,6 +93,12 @@ def flatten(spans: Spans, lanes: Lanes, lane: Array, steps: Array, vocabulary: V
         is_gap_wait = (name == STEP_CODE) & (np.cumsum(running)[:-1] > 0)
         name[is_gap_wait] = vocabulary.code(schema.COMM_WAIT)
         is_blocked |= is_gap_wait
+
+    # Between two reads in quick succession the GPU is drained, and does nothing but feed the second.
+    is_read = name == vocabulary.code(schema.DEVICE_SYNC)
+    between = np.flatnonzero(is_read[:-2] & is_read[2:]) + 1
+    between = between[(duration[between] < _LOCKSTEP_NS) & (name[between] == STEP_CODE)]
+    name[between], owner[between] = name[between + 1], owner[between + 1]
 
     site = spans.site[timeline.row]
     segments = Segments(

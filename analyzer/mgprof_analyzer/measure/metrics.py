@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from mgprof_analyzer.measure.arrays import Array, grouped, index_in, max_by, stack, take
+from mgprof_analyzer.measure.arrays import Array, grouped, index_in, max_by, min_by, stack, take
 from mgprof_analyzer.measure.queries import columns, rows
 from mgprof_analyzer.store import Store
 from otel_mgprof import schema
@@ -24,6 +24,8 @@ COUNTERS = (
 )
 _CONSTANTS = (schema.GPU_MEMORY_LIMIT, schema.GPU_POWER_LIMIT, schema.GPU_SM_CLOCK_LIMIT, schema.HOST_MEMORY_LIMIT)
 _MOST_POINTS = 64
+_LAGGING = (schema.GPU_UTILIZATION, schema.GPU_MEMORY_BANDWIDTH)  # NVML's means over the last second at most
+_LAG_NS = 1e9
 
 
 class Points(Struct, frozen=True):
@@ -90,6 +92,8 @@ def resample(pieces: Sequence[MetricPoints], run_hash: int, ranks: Array, start_
 def _on_grid(name: str, points: Points, rank: Array, when: Array, length_ns: Array) -> Series | None:
     """`when` runs from 0 to 1 over the measured steps."""
     is_inside = (when >= 0) & (when <= 1)
+    if name in _LAGGING:
+        is_inside &= ~_tells_of_warm_up(rank, when, length_ns)
     # A gauge read before or after the steps says nothing of them, but a counter is pinned by such readings.
     is_used = is_inside | (name in COUNTERS) | (name in _CONSTANTS)
     is_used &= points.device == _busiest_device(points, rank, len(length_ns))[rank]
@@ -112,6 +116,14 @@ def _on_grid(name: str, points: Points, rank: Array, when: Array, length_ns: Arr
     is_known = ~np.isnan(values[:, 0])
     peak = max_by(rank[used], points.peak[used], len(length_ns), -np.inf)
     return Series(values, np.where(is_known, peak, np.nan))
+
+
+def _tells_of_warm_up(rank: Array, when: Array, length_ns: Array) -> Array:
+    """The first reading in the measured steps, if it came early and the one before it lies outside them."""
+    first = min_by(rank[when >= 0], when[when >= 0], len(length_ns), np.inf)
+    has_earlier = max_by(rank, when < 0, len(length_ns), False)
+    is_early: Array = (when == first[rank]) & has_earlier[rank] & (when * length_ns[rank] < _LAG_NS)
+    return is_early
 
 
 def _busiest_device(points: Points, rank: Array, ranks: int) -> Array:

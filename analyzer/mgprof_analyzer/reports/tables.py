@@ -14,6 +14,7 @@ from mgprof_analyzer.units import number, rate, seconds, share, size
 from otel_mgprof import schema
 
 UNCOVERED = "(no span)"
+LEAST_PHASE_SHARE = 0.0005  # a shortened table leaves out what would read 0.0%
 PHASES_BY_RANK = 4
 
 
@@ -34,9 +35,10 @@ def _shares(title: str, header: str, shares: dict[str, float], limit: int | None
 def phases(report: Report, limit: int | None = None) -> Table:
     step_s = report.step.mean_s
     own = {**report.step.phases, UNCOVERED: report.step.uncovered_s or 0.0}
+    rows = [(name, time, time / step_s) for name, time in own.items() if time and step_s]
     return tabulate(
         "Where the step goes",
-        sorted(((name, time, time / step_s) for name, time in own.items() if time and step_s), key=lambda row: -row[1]),
+        sorted((row for row in rows if limit is None or row[2] >= LEAST_PHASE_SHARE), key=lambda row: -row[1]),
         {
             "Phase": lambda row: row[0],
             "Per step": lambda row: seconds(row[1]),

@@ -157,7 +157,7 @@ def pipeline(rank):
 def untouched():
     """What capture must not change: the errors that calls raise, and how long tensors live."""
     try:
-        dist.all_gather([ones()], ones())
+        dist.all_gather([ones()], ones()) if BACKEND == "gloo" else dist.all_gather_into_tensor(ones(), ones())
     except Exception as error:
         refusal = f"{type(error).__name__}: {error}".splitlines()[0]
     freed = []

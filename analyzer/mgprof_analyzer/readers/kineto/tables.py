@@ -6,8 +6,8 @@ import json
 
 import msgspec
 import numpy as np
-from msgspec.structs import asdict
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from mgprof_analyzer.model.timeline import Array, GpuEvents, HostEvents, Segments, pick
 from mgprof_analyzer.readers.kineto.header import Header
