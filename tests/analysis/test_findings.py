@@ -1,5 +1,6 @@
 """Planted faults in simulated jobs, and the two real jobs with published results."""
 
+import itertools
 import json
 from dataclasses import replace
 
@@ -203,3 +204,16 @@ def test_a_utilisation_that_nvml_measured_before_the_steps_is_not_theirs(trace, 
     trace.repeat(steps, 100, {0: [("forward", 0, 100)]})
     trace.gauge(0, "hw.gpu.utilization", {-800: 0.0, 200: 0.1, 1200: 0.9, 2200: 0.9})
     assert trace.report().usage.gpu_utilization_share == (expected and approx(expected))
+
+
+@pytest.mark.parametrize(("backend", "is_imbalance"), [("gloo", False), ("nccl", True)])
+def test_a_backward_that_shares_its_cores_with_transfers_may_vary(trace, backend, is_imbalance):
+    for step, rank in itertools.product(range(24), range(2)):
+        start, done = step * 200, 190 - 20 * (rank == step % 2)
+        bucket = {"step": step, "group": "world", "size": 2, "is_async": True}
+        for name, begin, end in (("step", 0, 200), ("forward", 0, 50), ("backward", 50, 200), ("grad_sync", done, 200)):
+            trace.span(rank, name, start + begin, start + end, step=step)
+        trace.span(rank, "all_reduce", start + 60, start + 140, seq=2 * step, **bucket)
+        trace.span(rank, "all_reduce", start + done, start + 200, seq=2 * step + 1, **bucket)
+    trace.span(0, "mgprof.group", 0, 0, group="world", **{"mgprof.group.backend": backend})
+    assert ("load_imbalance" in [each.kind for each in trace.report().findings]) == is_imbalance

@@ -101,7 +101,7 @@ def _varying(steady: Steady, given: Scenario) -> Suspicion | None:
         cause = "That follows the size of its batch."
     elif is_wide and steady.correlation("forward", "backward") > needed:
         cause = "Forward and backward grow together, as they do when batches differ in size."
-    elif lead_s := _recurring_lead_s(steady, phase, variances):
+    elif (lead_s := _recurring_lead_s(steady, phase, variances)) > _contested_s(steady, phase):
         cause, evened, largest_s = f"Only {words.phase(phase)} varies.", (phase,), lead_s
         actions = (
             f"Find what in {words.phase(phase)} depends on the data, or falls to the ranks in turn.",
@@ -147,3 +147,12 @@ def _recurring_lead_s(steady: Steady, phase: str, variances: dict[str, float]) -
     is_confined = variances[phase] / scale > _CONFINED**2 * sum(variances[name] for name in others)
     lead = steady.worst_s(phase) - steady.steps.own[:, steady.vocabulary.code(phase)]
     return float(lead.mean()) if is_confined and np.quantile(lead, 0.85) >= lead.mean() else 0.0
+
+
+def _contested_s(steady: Steady, phase: str) -> float:
+    """Gloo's transfers use the cores that backward runs on, so it varies by as much as it covers of them."""
+    if phase != schema.BACKWARD or steady.facts.backends != {"gloo"}:
+        return 0.0
+    traffic = steady.summary.traffic
+    covered = np.maximum(traffic.transfer_s - traffic.exposed_transfer_s, 0) * ratio(traffic.members, traffic.count)
+    return steady.per_rank_step(covered)
