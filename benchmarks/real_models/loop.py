@@ -42,8 +42,10 @@ def main():
     if parts.ON_GPU:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
     model = getattr(parts, options.model)().to(parts.DEVICE)
-    for module in model if options.compile and options.fsdp else [model] if options.compile else []:
-        module.compile(mode=options.compile)
+    if options.compile and options.fsdp:
+        model = torch.nn.Sequential(*(torch.compile(layer, mode=options.compile) for layer in model))
+    elif options.compile:
+        model = torch.compile(model, mode=options.compile)
     if distributed := "RANK" in os.environ:
         dist.init_process_group("nccl" if parts.ON_GPU else "gloo")
         model = parallelize(model)

@@ -20,7 +20,8 @@ def backend(request):
 @pytest.fixture(scope="module")
 def job(tmp_path_factory, backend):
     folder = tmp_path_factory.mktemp(backend)
-    return json.loads(run(folder, "parallel.py", backend).stdout.splitlines()[-1]), read(folder)
+    finished = run(folder, "parallel.py", backend, OTEL_PYTHON_MGPROF_STALL_SECONDS=600)
+    return json.loads(finished.stdout.splitlines()[-1]), read(folder)
 
 
 @pytest.fixture
@@ -130,12 +131,13 @@ def test_functional_collectives_and_other_threads(within):
     assert barrier[COMM_ASYNC] and barrier[schema.THREAD_ID]
 
 
-def test_batched_messages_and_a_receive_from_any_source(within):
+def test_batched_messages_and_a_receive_from_any_source(within, backend):
     ring = within("ring")
     assert [(span.name, span[COMM_PEER], span[COMM_SEQ], span[COMM_ASYNC]) for span in ring.named("send", "recv")] == [
         ("send", 1, 0, True), ("recv", 3, 0, True), ("send", 1, 1, True), ("recv", 3, 1, True),
     ]  # fmt: skip
-    assert ring.named("comm_wait").values(schema.WAIT_OP) == ["send", "recv"] * 2
+    waits = ["recv"] if backend == "nccl" else ["send", "recv"]  # NCCL has one Work for a batch
+    assert ring.named("comm_wait").values(schema.WAIT_OP) == waits * 2
     (received,) = within("any source").named("recv")
     assert (received[COMM_PEER], received[COMM_SEQ], received[COMM_ASYNC]) == (3, 2, None)
 

@@ -23,7 +23,8 @@ def fusion_savings(work: Work, is_strided_copy: Array, is_training: bool) -> Ite
     traffic = work.cost_field("bytes", np.nan) * work.call_share
     in_optimizer = work.under("Optimizer.step#") & recording.text_in(gpu.phase, schema.OPTIMIZER) & (gpu.kind == KERNEL)
     is_cast = recording.text_has(gpu.name, "copy_kernel") & ~is_strided_copy
-    is_fusible = ((work.kind == classes.ELEMENTWISE) | is_cast) & ~in_optimizer
+    is_sum = (work.kind == classes.REDUCTION) & recording.text_has(gpu.name, "native::reduce_kernel")
+    is_fusible = ((work.kind == classes.ELEMENTWISE) | is_cast | is_sum) & ~in_optimizer
     is_fusible &= ~recording.text_has(gpu.name, "triton_", "multi_tensor") & ~work.under(*_GRADIENT_BOOKKEEPING)
 
     rows = gpu.on_compute_stream()
