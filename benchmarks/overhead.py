@@ -231,15 +231,14 @@ def gpu(rounds):
         return
     with one_rank("nccl"), contextlib.ExitStack() as stack:
         tools = {"mgprof": mgprof} | installed_traceml(stack)
-        device = torch.device("cuda", 0)
-        loops = [workloads.transformer(device, 24, 64), workloads.transformer(device), workloads.small_ddp(device)]
+        loops = [make(torch.device("cuda", 0)) for make in (workloads.transformer, workloads.small_ddp)]
         for loop in loops:
             steps_per_round(loop)  # loads the kernels
         steps = [steps_per_round(loop, ROUND_S) for loop in loops]
         for loop, count in zip(loops, steps, strict=True):
             show(f"{loop.name} on a GPU", compare(loop, tools, rounds, count))
         for loop, count in zip(loops, steps, strict=True):
-            show(f"{loop.name} on a GPU", compare(loop, {"torch.profiler": torch_profiler}, 5, max(2, count // 3)))
+            show(f"{loop.name} on a GPU", compare(loop, {"torch.profiler": torch_profiler}, 3, min(count, 40)))
 
 
 def _loop(prefix, steps):

@@ -42,7 +42,13 @@ SHARDED = "loop.py transformer --fsdp --compile default --batch 2"
 CASES = (
     Case("lightning", "with_lightning.py", "input_bound", *WORKERS),
     Case("augmentation", "loop.py cnn --bf16 --batch 64", "input_bound", *WORKERS),
-    Case("checkpoint", f"{TRANSFORMER} --save-every 20", "checkpoint_stall", "less often", "--save-every 0"),
+    Case(
+        "checkpoint",
+        f"{TRANSFORMER} --batch 4 --steps 85 --save-every 20",
+        "checkpoint_stall",
+        "less often",
+        "--save-every 0",
+    ),
     Case("logging", f"{TRANSFORMER} --log-every 1 --steps 65", "synchronization_bound", "log them", "--log-every 0"),
     Case("launches", f"{TRANSFORMER} --batch 2 --steps 125", "host_bound", "fewer kernels", FEWER_LAUNCHES),
     Case("trainer", "with_trainer.py", "communication_bound", "accumulate", "--accumulate 4", ranks=2),

@@ -52,12 +52,12 @@ def large_ddp(device: torch.device) -> Workload:
     return _training("large DDP step", model, torch.randn(192, 1024), device)
 
 
-def transformer(device: torch.device, layers: int = 12, sequences: int = 32) -> Workload:
-    """12.6M parameters a layer, in 16 bits. Copying the tokens lets the GPU run dry once in each step."""
-    blocks = (nn.TransformerEncoderLayer(1024, 16, 4096, batch_first=True) for _ in range(layers))
+def transformer(device: torch.device) -> Workload:
+    """150M parameters in 16 bits, on 16,384 tokens. Copying them lets the GPU run dry once in each step."""
+    layers = (nn.TransformerEncoderLayer(1024, 16, 4096, batch_first=True) for _ in range(12))
     dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    model = DistributedDataParallel(nn.Sequential(nn.Embedding(1024, 1024), *blocks).to(device, dtype))
-    return _training("transformer step", model, torch.randint(1024, (sequences, 512)), device)
+    model = nn.Sequential(nn.Embedding(1024, 1024), *layers).to(device, dtype)
+    return _training("transformer step", DistributedDataParallel(model), torch.randint(1024, (32, 512)), device)
 
 
 def fsdp(device: torch.device, layers: int) -> Workload:
