@@ -1,8 +1,6 @@
 """A handwritten training loop: alone, or under torchrun with DDP or FSDP2."""
 
 import argparse
-import contextlib
-import itertools
 import os
 import time
 
@@ -16,7 +14,6 @@ parser.add_argument("model", choices=["cnn", "transformer"])
 parser.add_argument("--steps", type=int, default=45)
 parser.add_argument("--batch", type=int, default=8)
 parser.add_argument("--workers", type=int, default=0)
-parser.add_argument("--accumulate", type=int, default=1)
 parser.add_argument("--bf16", action="store_true")
 parser.add_argument("--compile", metavar="MODE")
 parser.add_argument("--fused", action="store_true", help="the optimizer")
@@ -54,14 +51,12 @@ def main():
     batches = iter(
         torch.utils.data.DataLoader(dataset, options.batch, num_workers=options.workers, pin_memory=parts.ON_GPU)
     )
-    watch = parts.Stopwatch(first=5)
+    watch = parts.Stopwatch(first=5, last=options.steps)
     for step in range(options.steps):
-        for index, batch in enumerate(itertools.islice(batches, options.accumulate), 1):
-            inputs, targets = (tensor.to(parts.DEVICE, non_blocking=True) for tensor in batch)
-            with model.no_sync() if index < options.accumulate else contextlib.nullcontext():
-                with torch.autocast(parts.DEVICE, torch.bfloat16, enabled=options.bf16 and not options.fsdp):
-                    loss = torch.nn.functional.cross_entropy(model(inputs).flatten(0, -2), targets.flatten())
-                loss.backward()
+        inputs, targets = (tensor.to(parts.DEVICE, non_blocking=True) for tensor in next(batches))
+        with torch.autocast(parts.DEVICE, torch.bfloat16, enabled=options.bf16 and not options.fsdp):
+            loss = torch.nn.functional.cross_entropy(model(inputs).flatten(0, -2), targets.flatten())
+        loss.backward()
         if options.log_every and step % options.log_every == 0:
             _ = [parameter.grad.norm().item() for parameter in model.parameters()]
         if options.save_every and step % options.save_every == options.save_every - 1:
@@ -70,8 +65,7 @@ def main():
             time.sleep(options.late_s)
         optimizer.step()
         optimizer.zero_grad()
-        watch.step(options.batch * options.accumulate)
-    watch.save()
+        watch.step(options.batch)
     if distributed:
         dist.destroy_process_group()
 

@@ -65,10 +65,10 @@ def transformer():
 
 
 class Stopwatch:
-    """The job's own measure of its speed, from step `first` to its end."""
+    """The job's own measure of its speed, from step `first` to step `last`, where it is saved."""
 
-    def __init__(self, first):
-        self.first, self.steps, self.samples = first, 0, 0
+    def __init__(self, first, last):
+        self.first, self.last, self.steps, self.samples = first, last, 0, 0
 
     def _now(self):
         getattr(torch, DEVICE).synchronize()
@@ -79,7 +79,5 @@ class Stopwatch:
         self.samples += samples
         if self.steps == self.first:
             self.started, self.samples = self._now(), 0
-
-    def save(self):
-        if os.environ.get("RANK", "0") == "0":
+        if self.steps == self.last and os.environ.get("RANK", "0") == "0":
             Path("speed.json").write_text(json.dumps(self.samples / (self._now() - self.started)))

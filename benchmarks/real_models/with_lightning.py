@@ -11,7 +11,7 @@ parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--steps", type=int, default=60)
 parser.add_argument("--batch", type=int, default=32)
 options = parser.parse_args()
-watch = parts.Stopwatch(first=10)
+watch = parts.Stopwatch(first=10, last=options.steps)
 
 
 class Classifier(lightning.LightningModule):
@@ -26,8 +26,6 @@ class Classifier(lightning.LightningModule):
 
     def on_train_batch_end(self, *_):
         watch.step(options.batch)
-        if watch.steps == options.steps:
-            watch.save()
 
     def configure_optimizers(self):
         return torch.optim.AdamW(self.parameters())

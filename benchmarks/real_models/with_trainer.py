@@ -12,14 +12,12 @@ parser.add_argument("--steps", type=int, default=30)
 parser.add_argument("--batch", type=int, default=2)
 parser.add_argument("--accumulate", type=int, default=1)
 options = parser.parse_args()
-watch = parts.Stopwatch(first=5)
+watch = parts.Stopwatch(first=5, last=options.steps)
 
 
 class Timing(transformers.TrainerCallback):
     def on_step_end(self, *_, **__):
         watch.step(options.batch * options.accumulate)
-        if watch.steps == options.steps:
-            watch.save()
 
 
 def collate(texts):

@@ -1,8 +1,6 @@
 """Where each `c10d::*` operator keeps its group, its peer and its buffer."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -37,8 +35,7 @@ OPERATORS: dict[str, tuple[str, int | None, bool]] = {
 @dataclass(slots=True)
 class Operation:
     name: str
-    sized_at: int
-    measure: Callable[[Any], int]  # gives that argument's bytes
+    sized_at: int | None
     size_is_per_rank: bool
     group_at: int
     peer_at: int | None
@@ -54,22 +51,12 @@ class Operation:
         peer_at = next((at[key] for key in ("dst", "src", "root_rank") if key in at), None)
         async_at = at.get("async_op", at.get("asyncOp"))
         is_message = name in (schema.SEND, schema.RECV)
-        measure: Callable[[Any], int] = size_of
-        if sized_at is None:
-            measure = _nothing
-        elif isinstance(signature.arguments[sized_at].type, torch.TensorType):
-            measure = attrgetter("nbytes")  # no operator on a single tensor takes a sparse one
-        group_at, blocks = at["process_group"], not signature.returns
-        return cls(name, sized_at or 0, measure, per_rank, group_at, peer_at, async_at, is_message, blocks)
-
-
-def _nothing(argument: object) -> int:
-    return 0
+        return cls(name, sized_at, per_rank, at["process_group"], peer_at, async_at, is_message, not signature.returns)
 
 
 def size_of(tensors: Any) -> int:
     size = 0
-    for tensor in tensors:
+    for tensor in tensors if type(tensors) is list else (tensors,):
         try:
             size += size_of(tensor) if type(tensor) is list else tensor.nbytes
         except RuntimeError:  # a sparse one
