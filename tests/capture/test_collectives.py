@@ -105,9 +105,11 @@ def test_sparse_tensors_and_monitored_barriers(within):
     assert sizes(within("only gloo")) == [("barrier", 0), ("all_reduce", 8 * 4 + 8 * 8)]
 
 
-def test_objects(within):
-    collectives = within("objects").named(*schema.COLLECTIVES)
-    assert collectives.names() == ["all_gather", "all_gather", "broadcast", "broadcast"]
+def test_objects(within, backend):
+    spans = within("objects")
+    if backend == "nccl":  # the pickles are copied to the GPU and back
+        spans = spans.named(*schema.COLLECTIVES)
+    assert spans.names() == ["all_gather", "all_gather", "broadcast", "broadcast"]
 
 
 def test_a_wait_names_its_collective(within):
