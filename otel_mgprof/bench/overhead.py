@@ -12,8 +12,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-import pynvml
-
 if TYPE_CHECKING:
     from otel_mgprof.bench.overhead_workloads import Workload
 
@@ -78,8 +76,6 @@ def steps_per_round(workload: "Workload", seconds: float = ROUND_S) -> int:
 
 
 def compare(workload: "Workload", tools: Mapping[str, Tool], rounds: int, steps: int) -> dict[str, Overhead]:
-    with contextlib.suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()  # A job starts NVML once. Without this, every round would.
     order = [no_profiler, *tools.values()]
     results: dict[Tool, list[tuple[float, float]]] = {tool: [] for tool in order}
     for _ in range(rounds):

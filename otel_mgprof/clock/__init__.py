@@ -29,6 +29,8 @@ class DeviceClock(Protocol):
     def mark_after(self, future: Any) -> Mark | None:
         """Marks the completion of a future that is done on the host, but not yet on the device."""
 
+    def on_side_stream(self) -> bool: ...
+
     def is_capturing(self) -> bool:
         """Whether work is going into a CUDA graph rather than to the device."""
 

@@ -81,12 +81,15 @@ class CudaClock:
         if self._observer_stream is None:
             self._observer_stream = torch.cuda.Stream(self._device)
         before = self._streams[self.current_stream()]
-        torch.cuda.set_stream(self._observer_stream)  # a tenth of the time of `torch.cuda.stream`
+        torch.cuda.set_stream(self._observer_stream)  # `with torch.cuda.stream` costs more than the event
         try:
             future.wait()  # makes only this stream wait
             return self.mark()
         finally:
             torch.cuda.set_stream(before)
+
+    def on_side_stream(self) -> bool:
+        return self.current_stream() != self.training_stream
 
     def is_capturing(self) -> bool:
         return self._captures > 0

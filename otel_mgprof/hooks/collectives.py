@@ -18,7 +18,7 @@ from otel_mgprof.clock import Mark
 from otel_mgprof.hooks import model_facts, process_groups
 from otel_mgprof.hooks.backward import on_timeline
 from otel_mgprof.hooks.dispatcher import intercept
-from otel_mgprof.hooks.operations import OPERATORS, Operation, first_tensor, storage_of
+from otel_mgprof.hooks.operations import OPERATORS, Operation, first_tensor, size_of, storage_of
 from otel_mgprof.hooks.patching import RAISED, Args, Patches
 
 C10D_FILE = distributed_c10d.__file__
@@ -62,7 +62,8 @@ def _launch(operation: Operation, args: Args, on_gpu: bool) -> Token | None:
         return None
     process_group = _unbox_group(args[operation.group_at])
     group = recorder.groups.get(process_group.group_name) or process_groups.add(process_group)
-    size = operation.measure(args[operation.sized_at])
+    tensors = [] if operation.sized_at is None else args[operation.sized_at]
+    size = size_of(tensors)
     caller: FrameType | None
     try:
         caller = _getframe(2)
@@ -83,7 +84,7 @@ def _launch(operation: Operation, args: Args, on_gpu: bool) -> Token | None:
         else:
             is_async = not operation.blocks
     if size > recorder.largest[operation.name] and top and top.name in (schema.FORWARD, schema.BACKWARD):
-        model_facts.describe_message(operation.name, size, first_tensor(args[operation.sized_at]))
+        model_facts.describe_message(operation.name, size, first_tensor(tensors))
     if site is None and recorder.backward:
         site = recorder.backward_site
     span = Collective(
@@ -93,7 +94,7 @@ def _launch(operation: Operation, args: Args, on_gpu: bool) -> Token | None:
         return None
     if operation.peer_at is not None or operation.is_message:
         _address(span, operation, args)
-    else:
+    if not operation.is_message:
         span.seq = group.take_seq(None)
     if thread != get_ident() and not on_timeline():
         span.parent, span.is_async, span.attributes = None, True, {schema.THREAD_ID: get_native_id()}
@@ -116,12 +117,10 @@ def _address(span: Collective, operation: Operation, args: Args) -> None:
         span.peer = span.group.global_rank(args[operation.peer_at])
     if operation.size_is_per_rank and span.bytes:
         span.bytes *= span.group.size
-    if not operation.is_message:
-        span.seq = span.group.take_seq(None)
-        return
-    recorder.batches.pipelined = recorder.batches.may_count = True
-    if span.peer is not None:
-        span.seq = span.group.take_seq((span.name, span.peer))
+    if operation.is_message:
+        recorder.batches.pipelined = recorder.batches.may_count = True
+        if span.peer is not None:
+            span.seq = span.group.take_seq((span.name, span.peer))
 
 
 def _mark(span: Collective, args: Args) -> bool:
@@ -132,7 +131,7 @@ def _mark(span: Collective, args: Args) -> bool:
         if device.is_capturing():
             return False
         span.start_mark = device.mark()
-        span.is_async = span.is_async or device.current_stream() != device.training_stream
+        span.is_async = span.is_async or device.on_side_stream()
     return True
 
 

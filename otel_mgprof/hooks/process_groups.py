@@ -46,8 +46,10 @@ def _default_changed(args: Args = (), result: object = None) -> None:
 def _let_workers_finish(args: Args, kwargs: Kwargs) -> None:
     """Gloo's destructor holds the GIL while it joins its threads, so one that still needs the GIL would hang it."""
     span, recorder.works.last_watched = recorder.works.last_watched, None
-    for _ in range(SETTLE_TRIES if span else 0):
-        was_over = span and span.end
+    if span is None:
+        return
+    for _ in range(SETTLE_TRIES):
+        was_over = span.end  # its thread then still has to free it
         time.sleep(SETTLE_S)
         if was_over:
             return

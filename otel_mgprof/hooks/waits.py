@@ -21,7 +21,7 @@ Token = tuple[list[Collective], Wait | None, Any]
 
 def _stops_only_a_side_stream(span: Collective) -> bool:
     device = recorder.device
-    return bool(device and device.current_stream() != device.training_stream and not span.group.blocks_host)
+    return bool(device and device.on_side_stream() and not span.group.blocks_host)
 
 
 def _begin(spans: list[Collective], work: Any) -> Token:

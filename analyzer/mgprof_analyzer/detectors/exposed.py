@@ -25,7 +25,7 @@ def communication_bound(steady: Steady, traffic: Traffic, fix: SetTransfer, give
     exposed = kinds.exposed_transfer_s * kinds.members / kinds.count
     exposed_s = steady.per_rank_step(exposed)
     top = take(kinds, exposed.argmax(keepdims=True))
-    sites = take(traffic, (traffic.op == top.op) & (traffic.size == top.size)).by("op", "size", "site")
+    sites = take(traffic, (traffic.op == top.op) & (traffic.size == top.size)).by("site")
     op, size, mean_bytes = steady.vocabulary.names[top.op[0]], int(top.size[0]), float(top.mean_bytes[0])
     # The rank that waits least waits only for transfers, so its waiting shows where they are exposed.
     is_present = steady.summary.totals.steps > 0
