@@ -76,8 +76,9 @@ class Batches:
         if len(self.sizes) < MAX_SIZES:
             self.sizes.add(samples)
 
-    def count(self, step: Step, model: int, samples: int, tokens: int) -> None:
+    def count(self, step: Step, model: int, size: tuple[int, int]) -> None:
         """Counts a model's input, which unlike a loader's output is never fetched ahead of its step."""
+        samples, tokens = size
         self.may_count = self.pipelined
         if not step.samples:
             self._counted_model = model

@@ -79,17 +79,17 @@ class Recorder:
 
     def enter(self, name: str, site: Site | None = None, opaque: bool = True) -> Span:
         device = self.device
-        mark = device.border() if device else None
+        mark = None if device is None else device.border()
         span = self.top = self.recent = Span(next(self.ids), name, self.top, site, now(), mark, self.opaque)
         if opaque:
             self.opaque = True
-        self.put(span)
+        put = self.put
+        put(span)
         return span
 
     def leave(self, span: Span, _result: object = None) -> None:
-        device = self.device
-        if device:
-            span.end_mark = device.border()
+        if self.device is not None:
+            span.end_mark = self.device.border()
         span.end = now()
         self.top = span.parent
         self.opaque = span.in_opaque
@@ -149,3 +149,5 @@ class Recorder:
 
 
 recorder = Recorder()
+# Python 3.11 binds a method anew at each call if its object was imported.
+enter, leave = recorder.enter, recorder.leave

@@ -56,12 +56,11 @@ class Collective(Span, gc=False, eq=False):
     seq: int | None = None  # None for a receive from any source, until it ends
     bytes: int | None = None
     is_async: bool = False
+    by_reducer: bool = False  # a bucket that DDP has launched itself, with no comm hook in Python
     peer: int | None = None
-    is_bucket: bool = False  # DDP may wait for it at the end of backward
     is_watched: bool = False  # its completion is observed, whether or not anyone waits
     waited_at: int = 0  # when the wait that revealed its end began
     waited_mark: Mark | None = None
-    by_reducer: bool = False
     latest: int = 0  # it was over by then, though the report of that may come later
     failed: bool = False
     is_awaited: bool = False  # the training stream has been told to wait for it

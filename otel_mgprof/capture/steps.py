@@ -25,7 +25,7 @@ class Steps:
         self.paused = False
         self.profiling = False
         self.has_optimizer = False
-        self.stepped_in_backward = False
+        self.ends_with_backward = False
         self.fetched = (0, 0)  # samples and tokens from loaders, for when forward does not show them
         self.undecided: tuple[int, Mark | None, int] | None = None  # the last optimizer's end, and its id
         self._last_seen: dict[int, int] = {}  # by optimizer id: the step in which it was made or last stepped
@@ -57,6 +57,7 @@ class Steps:
     def restart(self) -> None:
         """The next step will be step 0 of another run."""
         self.undecided = self.first_batch = self.current = None
+        self.locating = True
         self.queue.clear()
         self._stepped.clear()
         self._last_seen.update(dict.fromkeys(self._last_seen, 0))

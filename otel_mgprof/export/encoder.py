@@ -19,7 +19,6 @@ BLOCKED_NS = 200_000  # a shorter wait found its collective already over
 
 _GOLDEN = 0x9E3779B97F4A7C15F39CC0605CEDC835
 _OWN_NAMES = {name: to_json(name) for name in (*schema.PHASES, *schema.COLLECTIVES)}
-_BLOCKING = (schema.COMM_WAIT, schema.GRAD_SYNC)
 
 
 def _integer(key: str) -> str:
@@ -113,12 +112,8 @@ class Encoder:
             extra += fragment(span.attributes)
         if type(span) is Collective:
             extra += self._collective(span, end, span.failed and OPEN not in extra)
-            if not span.is_async:
-                label.blocked += end - start
-        elif name in _BLOCKING:
-            label.blocked += end - start
-            if type(span) is Wait:
-                extra += self._wait(span.target)
+        elif type(span) is Wait:
+            extra += self._wait(span.target)
         return self.text(
             label.trace,
             self._span_base + span.id,

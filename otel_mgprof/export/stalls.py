@@ -87,10 +87,8 @@ class Stalls:
         texts, time = [], now()
         for span in spans:
             since, _, label, _ = self._timeline.window(span.start)
-            blocked = label.blocked
             extra = OPEN + stack if span is innermost else OPEN
             texts.append(self._encoder.span(span, label, since, _start(span), time, extra))
-            label.blocked = blocked  # its finished form will count
         return texts
 
     def _outside_span(self, attributes: str) -> str:

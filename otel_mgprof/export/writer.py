@@ -24,6 +24,7 @@ LINE_SPANS = 1000
 MAX_STEP_SPANS = 1_000_000  # bounds the file where steps never end, as in serving
 THINNED_EVERY_NS = 60 * 10**9
 OVERFLOW = "they came faster than they could be written"
+_WAITS = frozenset((schema.COMM_WAIT, schema.GRAD_SYNC))
 
 T = TypeVar("T")
 
@@ -118,6 +119,7 @@ class Writer:
         """Returns whether a step was finished."""
         spans, self._held = self._held + fresh, []
         hold, encode, window = self._held.append, self._encoder.span, self._timeline.window
+        texts = self._texts
         since, until, label, unsettled = math.inf, math.inf, self._encoder.outside, False
         for span in spans:
             start, end = span.start, span.end
@@ -128,28 +130,33 @@ class Writer:
                 continue
             own_label = label
             if type(span) is Collective:
-                if 0 < span.latest < end:
-                    end = span.latest
                 if not span.name:
                     continue
-            elif end > until and label.number is not None:
-                own_label = self._cut(span, label, until, spans)
-                end = span.end
+                if 0 < span.latest < end:
+                    end = span.latest
+                blocks = not span.is_async
+            else:
+                if end > until and label.number is not None:
+                    own_label = self._cut(span, label, until, spans)
+                    end = span.end
+                blocks = span.name in _WAITS
             if span.start_mark or span.end_mark:
                 if (interval := times(span)) is None:
                     hold(span)
                     continue
                 start, end = interval
+            if blocks:
+                own_label.blocked += end - start
+            if not label.kept:
+                continue
             label.spans += 1
             if label.spans > MAX_STEP_SPANS:
                 self._output.dropped["one step had over a million spans"] += 1
                 continue
-            text = encode(span, own_label, since, start, end)  # also adds up the time blocked
-            if label.kept:
-                self._texts.append(text)
-                if len(self._texts) >= LINE_SPANS:
-                    self._write_steps(start)
-                    self._end_line()
+            texts.append(encode(span, own_label, since, start, end))
+            if len(texts) >= LINE_SPANS:
+                self._write_steps(start)
+                self._end_line()
         self.write_user_spans(settled_before)
         return self._write_steps(math.inf)
 
@@ -195,7 +202,8 @@ class Writer:
             )
 
     def _end_line(self) -> None:
-        texts, self._texts = self._texts, []
+        texts = self._texts.copy()
+        self._texts.clear()
         self._thinning.wrote(self._output.write(texts, [], []), self._run.totals.steps)
 
     def write_user_spans(self, settled_before: float) -> None:

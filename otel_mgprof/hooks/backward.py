@@ -2,13 +2,14 @@
 
 from sys import _getframe
 from threading import get_ident
+from types import FrameType
 
 import torch
 
 from otel_mgprof import schema
-from otel_mgprof.capture.recorder import recorder
+from otel_mgprof.capture.recorder import enter, leave, recorder
 from otel_mgprof.capture.sites import sites
-from otel_mgprof.capture.spans import Span
+from otel_mgprof.capture.spans import Site, Span
 from otel_mgprof.hooks.patching import RAISED, Args, Kwargs, Patches
 
 _current_graph_task = torch._C._current_graph_task_id
@@ -19,62 +20,66 @@ def on_timeline() -> bool:
     return recorder.thread == get_ident() or (recorder.backward is not None and _current_graph_task() >= 0)
 
 
-def _enter(args: Args, kwargs: Kwargs) -> tuple[Span, bool] | None:
+def _enter(args: Args, kwargs: Kwargs) -> Span | None:
     if recorder.opaque or (recorder.thread != get_ident() and not recorder.offer_thread()):
         return None
-    if not recorder.has_trained:
-        recorder.note_training()
-    if recorder.device:
-        recorder.device.follow()
     steps, batches = recorder.steps, recorder.batches
+    site = _locate(_getframe(2)) if steps.locating else None
+    if recorder.device is not None:
+        recorder.device.follow()
     # With no optimizer, the program updates its weights itself, and each loss is a step.
-    ends_step = not steps.has_optimizer and kwargs.get("accumulate_grad", False) and _is_loss(args[0])
-    span = recorder.backward = recorder.enter(schema.BACKWARD, sites.find(_getframe(2)) if steps.locating else None)
-    if span.site:
-        recorder.backward_site = span.site
-    if steps.locating and not steps.number:
-        recorder.state(recorder.loader_facts)
+    steps.ends_with_backward = not steps.has_optimizer and kwargs.get("accumulate_grad", False) and _is_loss(args[0])
+    span = recorder.backward = enter(schema.BACKWARD, site)
     if not batches.learned:
         batches.learn()
     batches.may_count = True
     recorder.forwards = 0
     if steps.current is None:
         steps.begin(span.start, span.start_mark)
-    return span, ends_step
+    return span
+
+
+def _locate(caller: FrameType) -> Site | None:
+    recorder.note_training()
+    if not recorder.steps.number:
+        recorder.state(recorder.loader_facts)
+    site = sites.find(caller)
+    recorder.backward_site = site or recorder.backward_site
+    return site
 
 
 def _is_loss(outputs: Args) -> bool:
     return len(outputs) == 1 and isinstance(outputs[0], torch.Tensor) and outputs[0].numel() == 1
 
 
-def _leave(token: tuple[Span, bool], result: object) -> None:
-    span, ends_step = token
+def _leave(span: Span, result: object) -> None:
     recorder.backward = None
-    recorder.leave(span)
+    leave(span)
     if recorder.buckets:
         _finish_buckets(span, result is RAISED)
     steps = recorder.steps
-    if ends_step or steps.stepped_in_backward:
-        steps.stepped_in_backward = False
-        if result is not RAISED and not steps.explicit:
-            steps.end(span.end, span.end_mark)
+    if steps.ends_with_backward and result is not RAISED and not steps.explicit:
+        steps.end(span.end, span.end_mark)
 
 
 def _finish_buckets(backward: Span, failed: bool) -> None:
     """DDP waits for its buckets in C++, at the end of backward."""
-    last = None
+    last, end, mark = None, backward.end, backward.end_mark
     for bucket in recorder.buckets:
-        if not bucket.is_bucket or bucket.waited_at or (bucket.is_watched and not bucket.end and not bucket.by_reducer):
+        if not bucket.by_reducer and (bucket.waited_at or (bucket.is_watched and not bucket.end)):
             continue  # the program's own
         last = bucket
-        bucket.failed = failed
-        bucket.latest = backward.end
-        if not bucket.end and not bucket.is_watched:
-            bucket.waited_at, bucket.waited_mark, bucket.end_mark = backward.end, backward.end_mark, backward.end_mark
-            bucket.end = backward.end
+        if failed:
+            bucket.failed = True
+        if bucket.is_watched:
+            bucket.latest = end
+        elif not bucket.end:
+            bucket.waited_at, bucket.waited_mark, bucket.end_mark, bucket.end = end, mark, mark, end
     recorder.buckets.clear()
-    if last:
-        recorder.add(schema.GRAD_SYNC, last.start, backward.end, last.start_mark, backward.end_mark).parent = backward
+    if last is not None:
+        recorder.put(
+            Span(next(recorder.ids), schema.GRAD_SYNC, backward, None, last.start, last.start_mark, False, end, mark)
+        )
 
 
 def install(patches: Patches) -> None:

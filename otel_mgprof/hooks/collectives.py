@@ -4,7 +4,7 @@ from functools import partial
 from itertools import starmap
 from sys import _getframe
 from threading import get_ident, get_native_id
-from types import FrameType
+from types import FrameType, MethodType
 from typing import Any
 
 import torch
@@ -40,6 +40,7 @@ _LAUNCHERS = {
 _launchers: dict[str, str] = {}  # by the caller's whole path
 _futureless: set[tuple[str, str]] = set()  # operation and backend; asking again would cost an exception each time
 _unbox_group, _unbox_work = ProcessGroup.unbox, Work.unbox
+_name_of = vars(ProcessGroup)["group_name"].fget
 
 Token = tuple[Collective, Operation, str, Args]
 
@@ -61,7 +62,7 @@ def _launch(operation: Operation, args: Args, on_gpu: bool) -> Token | None:
     if not (thread := recorder.thread):
         return None
     process_group = _unbox_group(args[operation.group_at])
-    group = recorder.groups.get(process_group.group_name) or process_groups.add(process_group)
+    group = recorder.groups.get(_name_of(process_group)) or process_groups.add(process_group)
     tensors = [] if operation.sized_at is None else args[operation.sized_at]
     size = size_of(tensors)
     caller: FrameType | None
@@ -70,12 +71,14 @@ def _launch(operation: Operation, args: Args, on_gpu: bool) -> Token | None:
         launcher = _launchers.get(file := caller.f_code.co_filename) or _learn_launcher(file)
     except ValueError:  # the engine's thread runs no Python of its own
         caller, launcher = None, REDUCER
-    if launcher is REDUCER and not (recorder.uses_ddp and operation.name == schema.ALL_REDUCE):
-        launcher = FUNCTIONAL  # the backward of one
-    top, site, is_async = recorder.top, None, True
-    if launcher is not REDUCER:
-        site = sites.find(caller, top)
-        if launcher is PUBLIC and caller:
+    name, top = operation.name, recorder.top
+    if by_reducer := launcher is REDUCER and recorder.uses_ddp and name == schema.ALL_REDUCE:
+        site, is_async = recorder.backward_site, True
+    else:
+        site = sites.find(caller, top) or (recorder.backward_site if recorder.backward else None)
+        if launcher is REDUCER:
+            launcher, is_async = FUNCTIONAL, True  # the backward of one
+        elif launcher is PUBLIC and caller:
             at = operation.async_at
             # A trailing default is left out.
             is_async = _is_async(operation, caller) if at is None else len(args) <= at or args[at] is True
@@ -83,12 +86,10 @@ def _launch(operation: Operation, args: Args, on_gpu: bool) -> Token | None:
             is_async = _note_ddp(operation)
         else:
             is_async = not operation.blocks
-    if size > recorder.largest[operation.name] and top and top.name in (schema.FORWARD, schema.BACKWARD):
-        model_facts.describe_message(operation.name, size, first_tensor(tensors))
-    if site is None and recorder.backward:
-        site = recorder.backward_site
+    if size > recorder.largest[name] and top and top.name in (schema.FORWARD, schema.BACKWARD):
+        model_facts.describe_message(name, size, first_tensor(tensors))
     span = Collective(
-        next(recorder.ids), operation.name, top, site, now(), None, False, 0, None, None, group, None, size, is_async
+        next(recorder.ids), name, top, site, now(), None, False, 0, None, None, group, None, size, is_async, by_reducer
     )
     if on_gpu and not _mark(span, args):
         return None
@@ -150,8 +151,8 @@ def _launched(token: Token, result: Any) -> None:
     if result is RAISED:
         _refused(span, operation)
         return
-    if span.is_async and recorder.backward and recorder.uses_ddp and launcher is not FUNCTIONAL:
-        span.is_bucket, span.by_reducer = True, launcher is REDUCER
+    is_bucket = recorder.backward is not None and recorder.uses_ddp and span.is_async and launcher is not FUNCTIONAL
+    if is_bucket:
         recorder.buckets.append(span)
         if span.by_reducer and span.group.size == 1:
             finish(span, span.start_mark)  # there is nobody to send to or to wait for
@@ -162,17 +163,18 @@ def _launched(token: Token, result: Any) -> None:
         return
     work = None if result is None else _unbox_work(result[1] if type(result) is tuple else result)
     if work is None:
-        span.is_bucket = False
+        if is_bucket:
+            recorder.buckets.remove(span)
         finish(span)  # NCCL has run it on the current stream
         return
     if not operation.is_message and (span.is_async or launcher is not PUBLIC):
-        _watch(span, work, span.is_bucket or launcher is DDP)
+        _watch(span, work, is_bucket or launcher is DDP)
     if launcher is PUBLIC or launcher is OTHER:
         works.link(work, [span])
     elif launcher is FUNCTIONAL:
         if (output := first_tensor(args[0])) is not None:
             works.link_output(storage_of(output), span)
-    elif not span.is_watched and not span.is_bucket:
+    elif not span.is_watched and not is_bucket:
         finish(span)
 
 
@@ -208,4 +210,4 @@ def _watch(span: Collective, work: Any, is_ddps: bool) -> None:
 def install(patches: Patches) -> None:
     for name in OPERATORS:
         operator = getattr(torch.ops.c10d, name).default
-        intercept(patches, operator, partial(_launch, Operation.of(operator)), _launched)
+        intercept(patches, operator, MethodType(_launch, Operation.of(operator)), _launched)

@@ -11,7 +11,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from otel_mgprof import schema
 from otel_mgprof.capture.batches import CONFIRMED
-from otel_mgprof.capture.recorder import recorder
+from otel_mgprof.capture.recorder import enter, leave, recorder
 from otel_mgprof.capture.sites import sites
 from otel_mgprof.capture.spans import Attributes, Span
 from otel_mgprof.hooks.inputs import measure
@@ -33,7 +33,7 @@ def _enter_next(args: Args, kwargs: Kwargs) -> Span | None:
     # The end of an epoch, the start of the next and its first batch are one wait.
     if batches.empty_fetch and batches.empty_fetch is recorder.recent and (span := recorder.reopen(schema.DATA)):
         return span
-    span = recorder.enter(schema.DATA, sites.find(_getframe(2)) if steps.locating else None)
+    span = enter(schema.DATA, sites.find(_getframe(2)) if steps.locating else None)
     if batches.fetch(span):
         steps.fetched = (0, 0)
         steps.first_batch = None
@@ -43,7 +43,7 @@ def _enter_next(args: Args, kwargs: Kwargs) -> Span | None:
 
 
 def _leave_next(span: Span, batch: object) -> None:
-    recorder.leave(span)
+    leave(span)
     steps, batches = recorder.steps, recorder.batches
     batches.empty_fetch = None
     if batch is RAISED:
@@ -77,7 +77,7 @@ def _enter_iter(args: Args, kwargs: Kwargs) -> tuple[Span | None, Attributes]:
 def _leave_iter(token: tuple[Span | None, Attributes], iterator: object) -> None:
     span, facts = token
     if span:
-        recorder.leave(span)
+        leave(span)
         recorder.batches.empty_fetch = span
     if isinstance(iterator, _BaseDataLoaderIter):
         _loaders[iterator] = facts

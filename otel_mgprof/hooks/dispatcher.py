@@ -10,6 +10,7 @@ from otel_mgprof.hooks.patching import RAISED, Args, Leave, Patches, uncompiled
 
 _KEYS = torch._C.DispatchKey
 _BELOW_OURS = torch._C._dispatch_keyset_full_after(_KEYS.BackendSelect)
+_raw_repr = torch._C.DispatchKeySet.raw_repr
 
 
 def _route(keys: Any) -> tuple[Any, bool, bool]:
@@ -24,7 +25,7 @@ def intercept(patches: Patches, operator: Any, enter: Callable[[Args, bool], Any
 
     @uncompiled
     def kernel(keys: Any, *args: Any) -> Any:
-        raw = keys.raw_repr()
+        raw = _raw_repr(keys)
         below, is_real, on_gpu = routes.get(raw) or routes.setdefault(raw, _route(keys))
         token = None
         if is_real:
@@ -46,7 +47,7 @@ def intercept(patches: Patches, operator: Any, enter: Callable[[Args, bool], Any
 
     # An error in the kernel's own first lines would reach the user, so they are tried here.
     _route(probe := torch._C.DispatchKeySet(_KEYS.CPU))
-    probe.raw_repr()
+    _raw_repr(probe)
     library = torch.library.Library(operator.namespace, "IMPL")
     patches.callback(library._destroy)
     library.impl(operator, kernel, "BackendSelect", with_keyset=True)

@@ -10,10 +10,11 @@ from threading import get_ident
 from typing import Any
 
 import torch
+from torch import is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
 from otel_mgprof import schema
-from otel_mgprof.capture.recorder import recorder
+from otel_mgprof.capture.recorder import enter, leave, recorder
 from otel_mgprof.capture.sites import sites
 from otel_mgprof.capture.spans import Span
 from otel_mgprof.hooks import model_facts
@@ -27,7 +28,7 @@ def _enter(args: Args, kwargs: Kwargs) -> Span | None:
     module = args[0]
     if recorder.thread != get_ident() or not (module._modules or module._parameters):
         return None
-    learning = torch.is_grad_enabled()
+    learning = is_grad_enabled()
     steps, batches = recorder.steps, recorder.batches
     trained = recorder.models.get(id(module))
     if trained is None or (learning and not trained and steps.locating):
@@ -36,19 +37,19 @@ def _enter(args: Args, kwargs: Kwargs) -> Span | None:
     merging = recorder.forwards > MERGE_AFTER and learning == batches.learned and not batches.pipelined
     if merging and (span := recorder.reopen(schema.FORWARD)):
         return span
-    if recorder.device:
+    if recorder.device is not None:
         recorder.device.follow()
     size = (
         learning
         and batches.may_count
         and ((len(args) > 1 and measure(args[1])) or measure(args[2:]) or measure(kwargs))
     )
-    span = recorder.enter(schema.FORWARD, sites.find(_getframe(2)) if steps.locating else None)
+    span = enter(schema.FORWARD, sites.find(_getframe(2)) if steps.locating else None)
     if learning:
         batches.learn()
         step = steps.current or steps.begin(span.start, span.start_mark)
         if size:
-            batches.count(step, id(module), *size)
+            batches.count(step, id(module), size)
     else:
         batches.infer(span, not module.training and (trained or (not recorder.has_trained and not steps.has_optimizer)))
     return span
@@ -56,7 +57,7 @@ def _enter(args: Args, kwargs: Kwargs) -> Span | None:
 
 def install(patches: Patches) -> None:
     original = torch.nn.Module.__call__
-    outermost = bracket(original, _enter, recorder.leave)
+    outermost = bracket(original, _enter, leave)
     known = original.__code__.co_names == ("_compiled_call_impl", "_call_impl")
 
     def known_call(self: Any, *args: Any, **kwargs: Any) -> Any:

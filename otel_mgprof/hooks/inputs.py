@@ -4,6 +4,7 @@ from collections import UserDict
 from typing import Any
 
 import torch
+from torch import Tensor
 
 _TOKEN_TYPES = (torch.int64, torch.int32)
 _MAX_DEPTH = 3
@@ -12,7 +13,7 @@ _MAX_ITEMS = 8
 
 def measure(batch: Any, depth: int = 0) -> tuple[int, int] | None:
     """By `input_ids`, else by the first tensor. A matrix of integers is taken for tokens."""
-    if isinstance(batch, torch.Tensor):
+    if isinstance(batch, Tensor):
         try:
             shape = batch.shape
         except RuntimeError:  # a nested tensor

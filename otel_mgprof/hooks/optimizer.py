@@ -11,7 +11,7 @@ import torch
 from torch.optim import Optimizer
 
 from otel_mgprof import schema
-from otel_mgprof.capture.recorder import recorder
+from otel_mgprof.capture.recorder import enter, leave, recorder
 from otel_mgprof.capture.sites import sites
 from otel_mgprof.capture.spans import Span, now
 from otel_mgprof.hooks import model_facts
@@ -21,7 +21,7 @@ from otel_mgprof.hooks.patching import RAISED, Args, Kwargs, Patches, bracket
 def _enter(args: Args, kwargs: Kwargs) -> tuple[Span, Optimizer] | None:
     optimizer, steps = args[0], recorder.steps
     if recorder.backward:
-        steps.stepped_in_backward = True  # one optimizer per parameter, run by gradient hooks
+        steps.ends_with_backward = True  # one optimizer per parameter, run by gradient hooks
         return None
     if recorder.thread != get_ident() and not recorder.offer_thread():
         return None
@@ -33,7 +33,7 @@ def _enter(args: Args, kwargs: Kwargs) -> tuple[Span, Optimizer] | None:
     if steps.current is None or steps.current.number == 0:
         _describe(optimizer)
     # Not opaque: a closure runs forward and backward in here.
-    span = recorder.enter(schema.OPTIMIZER, sites.find(_getframe(2)) if steps.locating else None, False)
+    span = enter(schema.OPTIMIZER, sites.find(_getframe(2)) if steps.locating else None, False)
     recorder.optimizing = recorder.optimizer_ran = True
     if steps.current is None:
         steps.begin(span.start, span.start_mark)
@@ -43,7 +43,7 @@ def _enter(args: Args, kwargs: Kwargs) -> tuple[Span, Optimizer] | None:
 def _leave(token: tuple[Span, Optimizer], result: object) -> None:
     span, optimizer = token
     recorder.optimizing = False
-    recorder.leave(span)
+    leave(span)
     if result is not RAISED:
         recorder.steps.after_optimizer(optimizer, span.end, span.end_mark)
 

@@ -41,10 +41,10 @@ def bracket(original: Callable[..., Any], enter: Enter, leave: Leave) -> Callabl
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(*args, **kwargs)
-        token = None
         try:
             token = enter(args, kwargs)
         except Exception:
+            token = None
             log_error()
         if token is None:
             return original(*args, **kwargs)
