@@ -8,7 +8,7 @@ from typing import Any
 
 from otel_mgprof import schema
 from otel_mgprof.capture.batches import Batches
-from otel_mgprof.capture.spans import Attributes, Collective, Group, Site, Span, now
+from otel_mgprof.capture.spans import Attributes, Collective, Group, Site, Span, Wait, now
 from otel_mgprof.capture.steps import Steps
 from otel_mgprof.capture.works import Works
 from otel_mgprof.clock import DeviceClock, Mark
@@ -60,6 +60,7 @@ class Recorder:
         self.groups: dict[str, Group] = {}
         self.own_groups: dict[str, Group] = {}  # named through the API
         self.buckets: list[Collective] = []  # launched in this backward pass, and left for DDP to wait on
+        self.known_buckets: dict[int, tuple[Group, int, object]] = {}  # by tensor id: group, bytes, weak reference
         self.uses_ddp = False
         self.largest = dict.fromkeys(schema.COLLECTIVES, 0)  # bytes, of the message whose dtype is stated
         self.models: dict[int, bool] = {}  # by id: whether it is being trained
@@ -83,8 +84,7 @@ class Recorder:
         span = self.top = self.recent = Span(next(self.ids), name, self.top, site, now(), mark, self.opaque)
         if opaque:
             self.opaque = True
-        put = self.put
-        put(span)
+        self.put(span)
         return span
 
     def leave(self, span: Span, _result: object = None) -> None:
@@ -117,6 +117,11 @@ class Recorder:
         span = Span(next(self.ids), name, self.top, None, start, start_mark, False, end, end_mark, attributes)
         self.put(span)
         return span
+
+    def begin_wait(self, target: Collective, site: Site | None, start: int, mark: Mark | None) -> Wait:
+        wait = self.recent = Wait(next(self.ids), schema.COMM_WAIT, self.top, site, start, mark, target=target)
+        self.put(wait)
+        return wait
 
     def put_user_span(self, span: object) -> None:
         if not self.steps.paused:

@@ -106,19 +106,23 @@ class Steps:
     def after_optimizer(self, optimizer: object, time: int, mark: Mark | None) -> None:
         if self.explicit or self.current is None:
             return
-        key, step = id(optimizer), self.current
+        is_only = len(self._last_seen) == 1 and id(optimizer) in self._last_seen
+        if is_only or self._is_last(optimizer, self.current, time, mark):
+            self.end(time, mark)
+
+    def _is_last(self, optimizer: object, step: Step, time: int, mark: Mark | None) -> bool:
+        """Whether all optimizers have now stepped. If not, the step is undecided."""
         if self.undecided and self._counted[0]:
             step.samples, step.tokens = self._counted  # the same batch again, for another optimizer
-        if len(self._last_seen) > 1 or key not in self._last_seen:
-            self.note_optimizer(optimizer)
-            oldest = step.number - OPTIMIZER_PATIENCE
-            if any(seen >= oldest and other not in self._stepped for other, seen in self._last_seen.copy().items()):
-                self.undecided = (time, mark, key)
-                self._counted = step.samples, step.tokens
-                step.likely_end = time if key == self._last_closer else 0
-                return
+        self.note_optimizer(optimizer)
+        key, oldest = id(optimizer), step.number - OPTIMIZER_PATIENCE
+        if any(seen >= oldest and other not in self._stepped for other, seen in self._last_seen.copy().items()):
+            self.undecided = (time, mark, key)
+            self._counted = step.samples, step.tokens
+            step.likely_end = time if key == self._last_closer else 0
+            return False
         self._last_closer = key
-        self.end(time, mark)
+        return True
 
     def decide(self) -> None:
         """No further optimizer belongs to this step, so it ended with the last one."""

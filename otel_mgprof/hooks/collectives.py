@@ -2,95 +2,44 @@
 
 from functools import partial
 from itertools import starmap
-from sys import _getframe
 from threading import get_ident, get_native_id
-from types import FrameType, MethodType
+from types import MethodType
 from typing import Any
 
 import torch
-from torch.distributed import ProcessGroup, Work, distributed_c10d
+from torch.distributed import Work
 
 from otel_mgprof import schema
 from otel_mgprof.capture.recorder import recorder
-from otel_mgprof.capture.sites import sites
 from otel_mgprof.capture.spans import Collective, now
 from otel_mgprof.clock import Mark
-from otel_mgprof.hooks import model_facts, process_groups
+from otel_mgprof.hooks import launches, model_facts
 from otel_mgprof.hooks.backward import on_timeline
 from otel_mgprof.hooks.dispatcher import intercept
-from otel_mgprof.hooks.operations import OPERATORS, Operation, first_tensor, size_of, storage_of
+from otel_mgprof.hooks.launches import DDP, FUNCTIONAL, OTHER, PUBLIC, REDUCER, identify
+from otel_mgprof.hooks.operations import OPERATORS, Operation, first_tensor, storage_of
 from otel_mgprof.hooks.patching import RAISED, Args, Patches
 
-C10D_FILE = distributed_c10d.__file__
-
-# Who launched a collective tells who will wait for it.
-PUBLIC = "public"  # a function of torch.distributed: Python waits on the Work
-REDUCER = "reducer"  # DDP's buckets: C++ waits, at the end of backward
-DDP = "ddp"  # DDP's broadcasts and checks: C++ waits, at once
-FUNCTIONAL = "functional"  # `wait_tensor` waits on the output
-OTHER = "other"  # a method of the group, called directly
-
-_LAUNCHERS = {
-    "distributed/distributed_c10d.py": PUBLIC,
-    "autograd/graph.py": REDUCER,
-    "nn/parallel/distributed.py": DDP,
-    "distributed/utils.py": DDP,
-    "_ops.py": FUNCTIONAL,
-}
-_launchers: dict[str, str] = {}  # by the caller's whole path
 _futureless: set[tuple[str, str]] = set()  # operation and backend; asking again would cost an exception each time
-_unbox_group, _unbox_work = ProcessGroup.unbox, Work.unbox
-_name_of = vars(ProcessGroup)["group_name"].fget
+_unbox_work = Work.unbox
 
 Token = tuple[Collective, Operation, str, Args]
-
-
-def _learn_launcher(file: str) -> str:
-    return _launchers.setdefault(file, _LAUNCHERS.get(file.removeprefix(sites.torch_folder), OTHER))
-
-
-def _is_async(operation: Operation, caller: FrameType) -> bool:
-    """For a function of torch.distributed whose operator has no argument that says so."""
-    if operation.is_message:
-        outer = caller.f_back
-        return not (outer and outer.f_code.co_filename == C10D_FILE and outer.f_code.co_name in ("send", "recv"))
-    return not operation.blocks and bool(caller.f_locals.get("async_op", False))
 
 
 def _launch(operation: Operation, args: Args, on_gpu: bool) -> Token | None:
     """Runs with cold caches, hundreds of times in a step, so the usual path makes few calls."""
     if not (thread := recorder.thread):
         return None
-    process_group = _unbox_group(args[operation.group_at])
-    group = recorder.groups.get(_name_of(process_group)) or process_groups.add(process_group)
-    tensors = [] if operation.sized_at is None else args[operation.sized_at]
-    size = size_of(tensors)
-    caller: FrameType | None
-    try:
-        caller = _getframe(2)
-        launcher = _launchers.get(file := caller.f_code.co_filename) or _learn_launcher(file)
-    except ValueError:  # the engine's thread runs no Python of its own
-        caller, launcher = None, REDUCER
-    name, top = operation.name, recorder.top
-    if by_reducer := launcher is REDUCER and recorder.uses_ddp and name == schema.ALL_REDUCE:
-        site, is_async = recorder.backward_site, True
+    bucket = recorder.known_buckets.get(id(args[0][0])) if operation.may_be_bucket else None
+    if bucket is not None and recorder.backward is not None:
+        group, size, _ = bucket
+        launcher, site, is_async = REDUCER, recorder.backward_site, True
     else:
-        site = sites.find(caller, top) or (recorder.backward_site if recorder.backward else None)
-        if launcher is REDUCER:
-            launcher, is_async = FUNCTIONAL, True  # the backward of one
-        elif launcher is PUBLIC and caller:
-            at = operation.async_at
-            # A trailing default is left out.
-            is_async = _is_async(operation, caller) if at is None else len(args) <= at or args[at] is True
-        elif launcher is DDP:
-            is_async = _note_ddp(operation)
-        else:
-            is_async = not operation.blocks
-    if size > recorder.largest[name] and top and top.name in (schema.FORWARD, schema.BACKWARD):
-        model_facts.describe_message(name, size, first_tensor(tensors))
+        group, size, launcher, site, is_async = identify(operation, args)
     span = Collective(
-        next(recorder.ids), name, top, site, now(), None, False, 0, None, None, group, None, size, is_async, by_reducer
-    )
+        next(recorder.ids), operation.name, recorder.top, site, now(), None, False, 0, None, None,
+        group, None, size, is_async, launcher is REDUCER,
+    )  # fmt: skip
     if on_gpu and not _mark(span, args):
         return None
     if operation.peer_at is not None or operation.is_message:
@@ -102,14 +51,6 @@ def _launch(operation: Operation, args: Args, on_gpu: bool) -> Token | None:
     recorder.recent = span
     recorder.put(span)
     return span, operation, launcher, args
-
-
-def _note_ddp(operation: Operation) -> bool:
-    """Returns whether DDP goes on without waiting."""
-    recorder.uses_ddp = True
-    if type(earlier := recorder.recent) is Collective and earlier.is_watched and not earlier.end:
-        earlier.is_async = True  # DDP keeps two broadcasts in flight
-    return operation.name == schema.ALL_REDUCE
 
 
 def _address(span: Collective, operation: Operation, args: Args) -> None:
@@ -208,6 +149,7 @@ def _watch(span: Collective, work: Any, is_ddps: bool) -> None:
 
 
 def install(patches: Patches) -> None:
+    launches.install(patches)
     for name in OPERATORS:
         operator = getattr(torch.ops.c10d, name).default
         intercept(patches, operator, MethodType(_launch, Operation.of(operator)), _launched)

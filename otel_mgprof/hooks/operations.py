@@ -42,6 +42,7 @@ class Operation:
     async_at: int | None  # torch 2.7 has this argument on few operators
     is_message: bool
     blocks: bool  # returns no Work
+    may_be_bucket: bool
 
     @classmethod
     def of(cls, operator: Any) -> "Operation":
@@ -51,7 +52,8 @@ class Operation:
         peer_at = next((at[key] for key in ("dst", "src", "root_rank") if key in at), None)
         async_at = at.get("async_op", at.get("asyncOp"))
         is_message = name in (schema.SEND, schema.RECV)
-        return cls(name, sized_at, per_rank, at["process_group"], peer_at, async_at, is_message, not signature.returns)
+        blocks, may_be_bucket = not signature.returns, signature.name == "c10d::allreduce_"
+        return cls(name, sized_at, per_rank, at["process_group"], peer_at, async_at, is_message, blocks, may_be_bucket)
 
 
 def size_of(tensors: Any) -> int:

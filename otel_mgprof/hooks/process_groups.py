@@ -36,6 +36,7 @@ def _default_changed(args: Args = (), result: object = None) -> None:
     group = c10d._world.default_pg
     if group is None:
         recorder.groups.clear()
+        recorder.known_buckets.clear()
         return
     backend, store = c10d._world.pg_map[group]
     # These two have only a placeholder for a store.

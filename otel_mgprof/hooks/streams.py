@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 
-from otel_mgprof import schema
 from otel_mgprof.capture.recorder import recorder
 from otel_mgprof.capture.sites import sites
-from otel_mgprof.capture.spans import Collective, Wait, now
+from otel_mgprof.capture.spans import Collective, now
 from otel_mgprof.hooks.backward import on_timeline
 from otel_mgprof.hooks.patching import Args, Kwargs, Patches
 
@@ -34,11 +33,9 @@ def _wait(args: Args, kwargs: Kwargs) -> None:
         return
     if on_timeline() and (mark := device.border()):
         target.is_awaited = True
-        site, time = sites.find(_getframe(2), recorder.top), now()
+        wait = recorder.begin_wait(target, sites.find(_getframe(2), recorder.top), now(), mark)
         # The host goes on at once. The device stands here until the collective's own end, so that mark serves twice.
-        wait = Wait(next(recorder.ids), schema.COMM_WAIT, recorder.top, site, time, mark, target=target)
-        wait.end, wait.end_mark = time, target.end_mark
-        recorder.put(wait)
+        wait.end_mark, wait.end = target.end_mark, wait.start
 
 
 def install(patches: Patches) -> None:

@@ -31,11 +31,7 @@ def _begin(spans: list[Collective], work: Any) -> Token:
     if on_timeline():
         # Of a batch, a receive is what can take long.
         target = next((span for span in spans if span.name == schema.RECV), spans[-1])
-        site = sites.find(_getframe(2), recorder.top)
-        wait = recorder.recent = Wait(
-            next(recorder.ids), schema.COMM_WAIT, recorder.top, site, start, mark, target=target
-        )
-        recorder.put(wait)
+        wait = recorder.begin_wait(target, sites.find(_getframe(2), recorder.top), start, mark)
     for span in spans:
         span.waited_at, span.waited_mark = start, mark
     return spans, wait, work
