@@ -7,12 +7,15 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import duckdb
 from msgspec import Struct
 
 MEMORY_LIMIT = "400MB"
+BATCH_ROWS = 4096
 THREADS = min(os.cpu_count() or 1, 4)  # memory grows with each, and more would not fit the limit
 
 
@@ -25,6 +28,14 @@ def sql(topic: str) -> str:
 class Store(Struct, frozen=True):
     db: duckdb.DuckDBPyConnection
     scratch: Path  # a folder that goes when the store does
+
+    def batches(self, query: str) -> Iterator[list[tuple[Any, ...]]]:
+        """For a result too large to hold. No other query may run meanwhile."""
+        self.db.execute(query)
+        return iter(lambda: self.db.fetchmany(BATCH_ROWS), [])
+
+    def rows(self, query: str) -> Iterator[tuple[Any, ...]]:
+        return chain.from_iterable(self.batches(query))
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain, groupby
+from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
@@ -18,7 +18,7 @@ from mgprof_analyzer.store import Store, sql
 from otel_mgprof import schema
 
 MAX_BATCH_BYTES = 3 << 20  # of JSON, which is longer than protobuf; gRPC drops a message past 4 MiB
-_ROWS_AT_ONCE = 2048
+_POINTS_PER_LINE = 2048
 _SPAN_TOPICS = {"recorder_entries": "otlp_recorder"}
 _UNNAMED_SERVICE = "unknown_service"
 _COUNTERS = (
@@ -52,7 +52,7 @@ def span_batches(store: Store) -> Iterator[Batch]:
             encode(concat_ws(',', {", ".join(map(_attribute_json, COLUMNS))})),
             attributes
         FROM (FROM ({sql("otlp_ids")}) ORDER BY run, rank, service, start_ns, end_ns DESC)"""
-    for process, rows in groupby(_rows(store, query), itemgetter(0, 1, 2)):
+    for process, rows in groupby(store.rows(query), itemgetter(0, 1, 2)):
         resource = resources.get(process) or resources.get(process[:2]) or _resource(*process)
         batch, size = Batch(resource, []), 0
         for *_, head, known, others in rows:
@@ -67,12 +67,12 @@ def span_batches(store: Store) -> Iterator[Batch]:
 
 def metric_lines(store: Store) -> Iterator[bytes]:
     resources = _resources(store)
-    for (run, rank, name, device, label), rows in groupby(_rows(store, _POINTS), itemgetter(0, 1, 2, 3, 4)):
+    for (run, rank, name, device, label), rows in groupby(store.rows(_POINTS), itemgetter(0, 1, 2, 3, 4)):
         labels = {schema.HW_ID: device, _LABEL_KEYS.get(name, schema.DIRECTION): label}
         attributes = wrapped_attributes({key: value for key, value in labels.items() if value})
         points = [{"timeUnixNano": str(time), "asDouble": value, "attributes": attributes} for *_, time, value in rows]
-        for start in range(0, len(points), _ROWS_AT_ONCE):
-            series = {"dataPoints": points[start : start + _ROWS_AT_ONCE]}
+        for start in range(0, len(points), _POINTS_PER_LINE):
+            series = {"dataPoints": points[start : start + _POINTS_PER_LINE]}
             counter = {"sum": series | {"aggregationTemporality": _CUMULATIVE, "isMonotonic": True}}
             metric = msgspec.json.encode({"name": name} | (counter if name in _COUNTERS else {"gauge": series}))
             yield _line(b"Metrics", resources.get((run, rank)) or _resource(run, rank), b'"metrics":[%b]' % metric)
@@ -82,11 +82,6 @@ def _line(signal: bytes, resource: dict[str, Any], items: bytes) -> bytes:
     attributes = msgspec.json.encode(wrapped_attributes(resource))
     scope = b'{"scope":{"name":"%b"},%b}' % (schema.SCOPE.encode(), items)
     return b'{"resource%b":[{"resource":{"attributes":%b},"scope%b":[%b]}]}\n' % (signal, attributes, signal, scope)
-
-
-def _rows(store: Store, query: str) -> Iterator[tuple[Any, ...]]:
-    result = store.db.execute(query)
-    return chain.from_iterable(iter(lambda: result.fetchmany(_ROWS_AT_ONCE), []))
 
 
 def _attribute_json(column: Column) -> str:

@@ -19,7 +19,6 @@ from mgprof_analyzer.store import Store, sql
 
 # The readers know the file by its first key, and pass it over.
 _OPENING = '{"mgprof_export":"perfetto","displayTimeUnit":"ms","traceEvents":[\n'
-_BATCH_ROWS = 16_384
 _UNNESTED_TRACK = "collectives"  # one that runs inside another's time is no part of it
 _STAGE = "Writing"
 
@@ -40,15 +39,14 @@ def parts(store: Store, progress: Progress = no_progress) -> Iterator[str]:
     zeros = [first_ns + ahead[rank] for rank in starts]
     db.register("clocks", {"rank": np.array(list(starts)), "zero_ns": np.array(zeros)})
 
-    tids, thread_names = _place(_rows(store, "SELECT rank, track, start_ns, end_ns FROM slices ORDER BY id"))
+    tids, thread_names = _place(store.rows("SELECT rank, track, start_ns, end_ns FROM slices ORDER BY id"))
     db.register("lanes", {"id": np.arange(len(tids)), "tid": np.asarray(tids)})
     hosts = dict(db.sql("SELECT rank, min(host) FROM resources GROUP BY rank").fetchall())
     process_names = [event for rank in starts for event in _label("process", rank, 0, _process_name(rank, hosts))]
 
     yield _OPENING + b",\n".join(map(msgspec.json.encode, process_names + thread_names)).decode()
-    db.execute(sql("perfetto_events"))
     written = 0
-    while batch := db.fetchmany(_BATCH_ROWS):
+    for batch in store.batches(sql("perfetto_events")):
         yield "".join([",\n" + event for (event,) in batch])
         written += len(batch)
         progress(_STAGE, min(1.0, written / (2 * len(tids))))  # arrows about double the events
@@ -74,12 +72,6 @@ def clock_offsets(links: Iterable[tuple[int, int, int]]) -> defaultdict[int, int
                 for preference, other, further_ns in neighbours[rank]:
                     heapq.heappush(frontier, (preference, other, ahead_ns + further_ns))
     return ahead
-
-
-def _rows(store: Store, query: str) -> Iterator[tuple[Any, ...]]:
-    store.db.execute(query)
-    while batch := store.db.fetchmany(_BATCH_ROWS):
-        yield from batch
 
 
 def _place(slices: Iterable[tuple[Any, ...]]) -> tuple[array[int], list[Event]]:
