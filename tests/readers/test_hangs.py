@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mgprof_analyzer import analyze
 from mgprof_analyzer.model import rank_lists
 from tests.readers.hanging import hang_in
 from tests.readers.traces import MS, Job, collective, saved
@@ -22,11 +23,11 @@ class Stalling(Job):
         super().__init__(world_size, steps=2)
         self.stalls = []
 
-    def stall(self, ranks, *nested):
+    def stall(self, ranks, *nested, until_ms=30_000):
         for rank in ranks:
             for depth, (name, attributes) in enumerate([("step", {}), *nested]):
                 stack = {"code.stacktrace": STACK} if depth == len(nested) else {}
-                span = self.add(rank, name, 20 + depth, 30_000, attributes | stack | {"mgprof.open": True}, 2)
+                span = self.add(rank, name, 20 + depth, until_ms, attributes | stack | {"mgprof.open": True}, 2)
                 self.stalls.append(span)
         return self
 
@@ -62,6 +63,7 @@ class Stalling(Job):
 
 
 DATA = ("data", {})
+CHECKPOINT = ("checkpoint", {})
 BACKWARD = ("backward", {})
 FAILED = {"error.type": "RuntimeError"}
 
@@ -169,6 +171,16 @@ HUNG = {
         (0, 1),
         "wait for each other",
     ),
+    "a checkpoint outlasts their timeout": (
+        lambda: Stalling().stall([0], CHECKPOINT).fail([1, 2, 3], 21, 9000),
+        (0,),
+        "was in checkpoint",
+    ),
+    "one saves, and one is in data": (
+        lambda: (job := Stalling()).stall([0], CHECKPOINT).stall([1], DATA).stall([2, 3], job.all_reduce()),
+        (0, 1),
+        "never entered",
+    ),
     "all entered": (all_in_it, (), "Every member entered all_reduce #2"),
     "all in data": (lambda: Stalling().stall(range(4), DATA), (), "stopped in data of step 2"),
 }
@@ -183,7 +195,7 @@ HEALTHY = {
     "an error that all ranks met": lambda: Stalling().fail(range(4), 21, 22),
     "an error that was caught": lambda: Stalling().fail([1], 21, 22).carry_on(range(4), "forward", 50, 3),
     "a long collective": lambda: all_in_it().finish(),
-    "a long checkpoint, still running": lambda: Stalling().stall(range(4), ("checkpoint", {})),
+    "a long checkpoint, still running": lambda: Stalling().stall(range(4), CHECKPOINT),
     "work after the last step": lambda: Stalling().stall(range(4), DATA).exit(range(4)),
 }
 
@@ -200,6 +212,22 @@ def test_the_culprits_alone_are_named(case, tmp_path):
 @pytest.mark.parametrize("case", HEALTHY)
 def test_no_hang(case, tmp_path):
     assert hang_in(saved(tmp_path, HEALTHY[case]().text())) is None
+
+
+@pytest.mark.parametrize("phase", ["checkpoint", "compile"])
+@pytest.mark.parametrize(
+    ("until_ms", "severity", "verdict"),
+    [
+        (30_000, "warning", "The job was last seen waiting for rank 0."),
+        (400_000, "critical", "The job hangs (rank 0)."),
+    ],
+)
+def test_a_wait_for_a_long_phase_is_a_hang_only_after_minutes(tmp_path, phase, until_ms, severity, verdict):
+    job = Stalling().stall([0], (phase, {}), until_ms=until_ms)
+    report = analyze(saved(tmp_path, job.stall([1, 2, 3], job.all_reduce(), until_ms=until_ms).text()))
+    first = report.findings[0]
+    assert (first.kind, first.severity, first.ranks, first.phase) == ("hang", severity, (0,), phase)
+    assert report.verdict == verdict
 
 
 def test_the_place_is_the_innermost_frame_of_the_users_code(tmp_path):

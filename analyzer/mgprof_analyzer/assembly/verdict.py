@@ -40,6 +40,8 @@ def verdict(findings: Sequence[Finding], measurements: Measurements) -> str:
     if first.kind == "straggler":
         be = "is" if len(first.ranks) == 1 else "are"
         headline = f"{units.ranks(first.ranks).capitalize()} {be} slow in {words.phase(first.phase or '')}"
+    elif first.kind == "hang" and first.severity != "critical":
+        headline = f"The job was last seen waiting for {units.ranks(first.ranks)}"
     else:
         headline = _HEADLINES.get(first.kind, f"The kernels' {first.kind} holds the job back")
         headline += f" ({units.ranks(first.ranks)})" if first.ranks else ""

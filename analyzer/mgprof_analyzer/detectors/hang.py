@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from mgprof_analyzer import units
 from mgprof_analyzer.detectors import words
 from mgprof_analyzer.detectors.suspicion import Suspicion
@@ -21,6 +23,8 @@ _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3|[/\\
 _STACK_LINES = 24
 # Evaluation, checkpoints, compilation and the user's own code may rightly take very long.
 _BRIEF_PHASES = (schema.DATA, schema.H2D, schema.FORWARD, schema.BACKWARD, schema.OPTIMIZER, schema.DEVICE_SYNC)
+_LONG_PHASES = (schema.CHECKPOINT, schema.COMPILE)
+_LONG_PHASE_S = 300
 
 
 class Measured(Protocol):
@@ -63,7 +67,7 @@ def _of_collective(job: Job, hang: Hang) -> Suspicion:
         "stack": _trimmed(stack),
     }
     is_inferred = operation.outcome == "unknown" or hang.cause != "absence" or len(known) < len(hang.culprits)
-    return Suspicion(
+    suspicion = Suspicion(
         kind="hang",
         summary=" ".join(_sentences(job, hang, shown, location)),
         evidence={name: value for name, value in evidence.items() if value is not None},
@@ -76,6 +80,31 @@ def _of_collective(job: Job, hang: Hang) -> Suspicion:
         step=operation.step,
         severity="critical",
         confidence=0.75 if is_inferred else 0.95,
+    )
+    return _as_a_wait(job, hang, suspicion) if _may_yet_go_on(job, hang) else suspicion
+
+
+def _may_yet_go_on(job: Job, hang: Hang) -> bool:
+    """Nothing has timed out, and the others wait only for ranks that are saving or compiling."""
+    operation = hang.blockage.operation
+    if hang.cause != "absence" or operation.outcome != "open" or (operation.waited_s or 0) > _LONG_PHASE_S:
+        return False
+    return all(
+        (state := job.ranks.get(rank)) and not state.has_exited and _stalled_in(state) in _LONG_PHASES
+        for rank in hang.culprits
+    )
+
+
+def _as_a_wait(job: Job, hang: Hang, certain: Suspicion) -> Suspicion:
+    operation, culprits = hang.blockage.operation, units.ranks(hang.culprits)
+    place = _whereabouts(job, job.ranks[min(hang.culprits)], certain.location)
+    return replace(
+        certain,
+        summary=f"{units.ranks(hang.victims).capitalize()} had waited {units.seconds(operation.waited_s)} for "
+        f"{culprits} in {_named(job, operation)}. Rank {min(hang.culprits)} {place}, which can take that long.",
+        actions=(f"If the job still runs, look again: it hangs only if {culprits} cannot finish.", certain.actions[0]),
+        severity="warning",
+        confidence=0.5,
     )
 
 
@@ -168,6 +197,10 @@ def _of_whole_job(job: Job) -> Suspicion | None:
 def _is_stalled(state: RankState) -> bool:
     has_exited_well = state.has_exited and state.error is None and not state.pending
     return state.place is not None and state.place.is_stall and not has_exited_well
+
+
+def _stalled_in(state: RankState) -> str | None:
+    return state.place.name if state.place and state.place.is_stall else None
 
 
 def _named(job: Job, operation: Pending) -> str:
