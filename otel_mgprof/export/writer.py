@@ -119,7 +119,6 @@ class Writer:
         """Returns whether a step was finished."""
         spans, self._held = self._held + fresh, []
         hold, encode, window = self._held.append, self._encoder.span, self._timeline.window
-        texts = self._texts
         since, until, label, unsettled = math.inf, math.inf, self._encoder.outside, False
         for span in spans:
             start, end = span.start, span.end
@@ -153,8 +152,8 @@ class Writer:
             if label.spans > MAX_STEP_SPANS:
                 self._output.dropped["one step had over a million spans"] += 1
                 continue
-            texts.append(encode(span, own_label, since, start, end))
-            if len(texts) >= LINE_SPANS:
+            self._texts.append(encode(span, own_label, since, start, end))
+            if len(self._texts) >= LINE_SPANS:
                 self._write_steps(start)
                 self._end_line()
         self.write_user_spans(settled_before)
@@ -202,8 +201,7 @@ class Writer:
             )
 
     def _end_line(self) -> None:
-        texts = self._texts.copy()
-        self._texts.clear()
+        texts, self._texts = self._texts, []
         self._thinning.wrote(self._output.write(texts, [], []), self._run.totals.steps)
 
     def write_user_spans(self, settled_before: float) -> None:
