@@ -23,6 +23,8 @@ def on_timeline() -> bool:
 def _enter(args: Args, kwargs: Kwargs) -> Span | None:
     if recorder.opaque or (recorder.thread != get_ident() and not recorder.offer_thread()):
         return None
+    if not recorder.has_trained:
+        recorder.note_training()
     steps, batches = recorder.steps, recorder.batches
     site = _locate(_getframe(2)) if steps.locating else None
     if recorder.device is not None:
@@ -40,7 +42,6 @@ def _enter(args: Args, kwargs: Kwargs) -> Span | None:
 
 
 def _locate(caller: FrameType) -> Site | None:
-    recorder.note_training()
     if not recorder.steps.number:
         recorder.state(recorder.loader_facts)
     site = sites.find(caller)
@@ -77,9 +78,7 @@ def _finish_buckets(backward: Span, failed: bool) -> None:
             bucket.waited_at, bucket.waited_mark, bucket.end_mark, bucket.end = end, mark, mark, end
     recorder.buckets.clear()
     if last is not None:
-        recorder.put(
-            Span(next(recorder.ids), schema.GRAD_SYNC, backward, None, last.start, last.start_mark, False, end, mark)
-        )
+        recorder.add(schema.GRAD_SYNC, last.start, end, last.start_mark, mark).parent = backward
 
 
 def install(patches: Patches) -> None:
