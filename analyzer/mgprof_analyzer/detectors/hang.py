@@ -89,9 +89,10 @@ def _may_yet_go_on(job: Job, hang: Hang) -> bool:
     operation = hang.blockage.operation
     if hang.cause != "absence" or operation.outcome != "open" or (operation.waited_s or 0) > _LONG_PHASE_S:
         return False
+    states = map(job.ranks.get, hang.culprits)
     return all(
-        (state := job.ranks.get(rank)) and not state.has_exited and _stalled_in(state) in _LONG_PHASES
-        for rank in hang.culprits
+        state and state.place and _is_stalled(state) and not state.has_exited and state.place.name in _LONG_PHASES
+        for state in states
     )
 
 
@@ -197,10 +198,6 @@ def _of_whole_job(job: Job) -> Suspicion | None:
 def _is_stalled(state: RankState) -> bool:
     has_exited_well = state.has_exited and state.error is None and not state.pending
     return state.place is not None and state.place.is_stall and not has_exited_well
-
-
-def _stalled_in(state: RankState) -> str | None:
-    return state.place.name if state.place and state.place.is_stall else None
 
 
 def _named(job: Job, operation: Pending) -> str:
