@@ -30,6 +30,7 @@ OUTSIDE_STEPS = "outside_steps"  # holds the stack of a rank that stalls in set-
 PHASES = (
     DATA, H2D, FORWARD, BACKWARD, OPTIMIZER, GRAD_SYNC, COMM_WAIT, EVAL, CHECKPOINT, GC, COMPILE, DEVICE_SYNC,
 )  # fmt: skip
+WAITS = (GRAD_SYNC, COMM_WAIT)  # the phases that only wait for a collective
 
 ALL_REDUCE = "all_reduce"
 ALL_GATHER = "all_gather"

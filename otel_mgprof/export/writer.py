@@ -24,7 +24,6 @@ LINE_SPANS = 1000
 MAX_STEP_SPANS = 1_000_000  # bounds the file where steps never end, as in serving
 THINNED_EVERY_NS = 60 * 10**9
 OVERFLOW = "they came faster than they could be written"
-_WAITS = frozenset((schema.COMM_WAIT, schema.GRAD_SYNC))
 
 T = TypeVar("T")
 
@@ -138,7 +137,7 @@ class Writer:
                 if end > until and label.number is not None:
                     own_label = self._cut(span, label, until, spans)
                     end = span.end
-                blocks = span.name in _WAITS
+                blocks = span.name in schema.WAITS
             if span.start_mark or span.end_mark:
                 if (interval := times(span)) is None:
                     hold(span)

@@ -43,7 +43,7 @@ def candidates(steady: Steady) -> list[Candidate]:
             per_step=count / lanes,
             location=location,
         )
-        if name in (schema.GRAD_SYNC, schema.COMM_WAIT):  # mere waiting cannot be halved by itself
+        if name in schema.WAITS:  # mere waiting cannot be halved by itself
             return hotspot, ()
         op = schema.SEND if name == schema.RECV else name
         half = (

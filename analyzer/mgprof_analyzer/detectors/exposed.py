@@ -29,7 +29,7 @@ def communication_bound(steady: Steady, traffic: Traffic, fix: SetTransfer, give
     op, size, mean_bytes = steady.vocabulary.names[top.op[0]], int(top.size[0]), float(top.mean_bytes[0])
     # The rank that waits least waits only for transfers, so its waiting shows where they are exposed.
     is_present = steady.summary.totals.steps > 0
-    phase = max((op, schema.GRAD_SYNC, schema.COMM_WAIT), key=lambda name: steady.rank_s(name)[is_present].min())
+    phase = max((op, *schema.WAITS), key=lambda name: steady.rank_s(name)[is_present].min())
     calls = steady.per_rank_step(top.members)
     evidence: Evidence = {"op": op, "exposed_s": exposed_s, "calls_per_step": round(calls, 1)}
     summary = f"Transfers that no compute covers take {units.seconds(exposed_s)} a step, mostly {op}"

@@ -14,7 +14,7 @@ from mgprof_analyzer.measure.vocabulary import Vocabulary
 from otel_mgprof import schema
 
 # On CUDA the backward pass runs on a thread of its own.
-_ON_ANY_THREAD = (schema.BACKWARD, schema.GRAD_SYNC, schema.COMM_WAIT)
+_ON_ANY_THREAD = (schema.BACKWARD, *schema.WAITS)
 _LOCKSTEP_NS = 250_000
 
 
@@ -108,7 +108,7 @@ def flatten(spans: Spans, lanes: Lanes, lane: Array, steps: Array, vocabulary: V
         duration_ns=duration,
         span_share=ratio(duration, sum_by(owner + 1, duration, len(timeline.row) + 1)[owner + 1]),
         is_blocked=is_blocked,
-        is_waiting=is_blocked | vocabulary.mask(schema.GRAD_SYNC, schema.COMM_WAIT)[name],
+        is_waiting=is_blocked | vocabulary.mask(*schema.WAITS)[name],
     )
     is_step = thread.name == STEP_CODE
     return FlatWindow(

@@ -13,7 +13,7 @@ from mgprof_analyzer.measure.digest import KNOWN_NAMES, Word
 from otel_mgprof import schema
 
 OTHER_REGIONS = "other regions"
-WAITING = (schema.GRAD_SYNC, schema.COMM_WAIT, *schema.COLLECTIVES)
+WAITING = (*schema.WAITS, *schema.COLLECTIVES)
 STALLS = (schema.GC, schema.CHECKPOINT, schema.COMPILE)
 INPUT = (schema.DATA, schema.H2D)
 _MOST_REGIONS = 40

@@ -63,7 +63,7 @@ def ranks(report: Report, limit: int | None = None) -> Table:
     def phase(name: str) -> Callable[[tuple[str, Rank]], str | None]:
         return lambda row: seconds(row[1].phases.get(name))
 
-    waiting = (schema.GRAD_SYNC, schema.COMM_WAIT, *schema.COLLECTIVES)
+    waiting = (*schema.WAITS, *schema.COLLECTIVES)
     blamed = [finding.phase for finding in report.findings if finding.ranks and finding.phase in report.step.phases]
     working = [name for name in dict.fromkeys((*blamed, *report.step.phases)) if name and name not in waiting]
     has_hosts = len({rank.host for rank in report.ranks.values()}) > 1
