@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from itertools import chain
@@ -26,8 +27,12 @@ def sql(topic: str) -> str:
 
 
 class Store(Struct, frozen=True):
-    db: duckdb.DuckDBPyConnection
+    opening: Future[duckdb.DuckDBPyConnection]
     scratch: Path  # a folder that goes when the store does
+
+    @property
+    def db(self) -> duckdb.DuckDBPyConnection:
+        return self.opening.result()
 
     def batches(self, query: str) -> Iterator[list[tuple[Any, ...]]]:
         """For a result too large to hold. No other query may run meanwhile."""
@@ -38,17 +43,24 @@ class Store(Struct, frozen=True):
         return chain.from_iterable(self.batches(query))
 
 
+def _connect(folder: str) -> duckdb.DuckDBPyConnection:
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "temp_directory": str(Path(folder, "spill")),
+        "memory_limit": MEMORY_LIMIT,
+        "threads": THREADS,
+        "autoinstall_known_extensions": False,
+    }
+    db = duckdb.connect(config=config)
+    db.execute("SET enable_progress_bar = false")  # DuckDB would draw its own on stdout in notebooks
+    return db.execute(sql("tables"))
+
+
 @contextmanager
 def open_store() -> Iterator[Store]:
-    """Empty tables, which spill to a temporary folder past MEMORY_LIMIT."""
-    with tempfile.TemporaryDirectory(prefix="mgprof-") as folder:
-        config: dict[str, str | bool | int | float | list[str]] = {
-            "temp_directory": str(Path(folder, "spill")),
-            "memory_limit": MEMORY_LIMIT,
-            "threads": THREADS,
-            "autoinstall_known_extensions": False,
-        }
-        with duckdb.connect(config=config) as db:
-            db.execute("SET enable_progress_bar = false")  # DuckDB would draw its own on stdout in notebooks
-            db.execute(sql("tables"))
-            yield Store(db, Path(folder))
+    """Empty tables, which spill to a temporary folder past MEMORY_LIMIT. DuckDB starts while the input is decoded."""
+    with tempfile.TemporaryDirectory(prefix="mgprof-") as folder, ThreadPoolExecutor(1) as thread:
+        store = Store(thread.submit(_connect, folder), Path(folder))
+        try:
+            yield store
+        finally:
+            store.db.close()

@@ -32,17 +32,21 @@ def insert_columns(store: Store, table: str, columns: Columns, select: str = "*"
 @contextmanager
 def background_inserts(store: Store) -> Iterator[Insert]:
     """Inserts that run beside the caller, one at a time. They are one transaction, which spares DuckDB a copy."""
-    with store.db.cursor() as db, ThreadPoolExecutor(1) as thread:
-        running: Future[object] = thread.submit(db.begin)
+    with ThreadPoolExecutor(1) as thread:
+        own = replace(store, opening=thread.submit(lambda: store.db.cursor().begin()))
+        running: Future[Any] = own.opening
 
         def insert(table: str, columns: Columns, *query: str) -> None:
             nonlocal running
             running.result()
-            running = thread.submit(insert_columns, replace(store, db=db), table, columns, *query)
+            running = thread.submit(insert_columns, own, table, columns, *query)
 
-        yield insert
-        running.result()
-        db.commit()
+        try:
+            yield insert
+            running.result()
+            own.db.commit()
+        finally:
+            thread.submit(lambda: own.db.close())  # behind an insert that still runs
 
 
 def insert_rows(store: Store, table: str, rows: Sequence[Mapping[str, object]]) -> None:
