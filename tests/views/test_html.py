@@ -1,6 +1,7 @@
 from contextlib import contextmanager
 
 import pytest
+from msgspec.structs import replace
 
 import mgprof_analyzer
 from mgprof_analyzer.reports import html
@@ -50,6 +51,13 @@ def test_a_run_is_drawn_with_hover_values_and_links(browser, straggling, tmp_pat
         assert "ms" in page.inner_text("[data-chart=breakdown] .tip")
         late = hover(page, "lateness", 0, 2 * len(report.lateness.steps))
         assert "Rank 2" in late and "ms" in late
+
+
+def test_the_breakdown_of_very_many_phases_adds_up_to_the_step(browser, tmp_path):
+    report = crowded_report(2, rows=2)
+    step = replace(report.step, phases={f"layer{number}": 0.01 for number in range(100)}, uncovered_s=0.0)
+    with opened(browser, tmp_path / "report.html", html.render(replace(report, step=step))) as page:
+        assert hover(page, "breakdown", 0, 0) == "layer0Per step10 msShare1%"
 
 
 def test_it_follows_the_colour_scheme_and_fits_a_phone(browser, tmp_path):

@@ -12,7 +12,7 @@ from mgprof_analyzer.reports import tables, words
 from otel_mgprof import schema
 
 MOST_PHASES = 10
-MOST_NAMES = 60  # in a timeline; the bars of shorter ones share one name
+MOST_NAMES = 60  # in the breakdown or a timeline; shorter ones share one name
 MOST_POINTS = 300
 MOST_METRICS = 40
 MOST_CHANGES = 8
@@ -62,7 +62,9 @@ def figures(report: Report) -> dict[str, Chart | list[Chart]]:
 
 
 def _breakdown(report: Report) -> list[Chart]:
-    own = [*list(report.step.phases.items())[:MOST_NAMES], (tables.UNCOVERED, report.step.uncovered_s)]
+    phases = list(report.step.phases.items())
+    other_s = sum(seconds for _, seconds in phases[MOST_NAMES:])
+    own = [*phases[:MOST_NAMES], (OTHER, other_s), (tables.UNCOVERED, report.step.uncovered_s)]
     return [{"name": _name(name), "seconds": seconds} for name, seconds in own if seconds]
 
 
