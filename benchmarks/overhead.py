@@ -25,6 +25,7 @@ from torch.optim import optimizer as optimizers
 
 from otel_mgprof.bench import overhead_workloads as workloads
 from otel_mgprof.bench.overhead import compare, mgprof, steps_per_round
+from otel_mgprof.bench.overhead_workloads import one_rank
 
 CPU = torch.device("cpu")
 FSDP_LAYERS = 70
@@ -170,13 +171,6 @@ def show(title, results):
     for name, result in results.items():
         wall, cpu = result.added_s * 1e6, result.added_cpu_s * 1e6
         print(f"  {name:15} {wall:+9.1f} µs ({result.added_share:+.2%})   CPU of all threads {cpu:+9.1f} µs")
-
-
-@contextlib.contextmanager
-def one_rank(backend="gloo"):
-    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
-    yield
-    dist.destroy_process_group()
 
 
 def small(rounds):

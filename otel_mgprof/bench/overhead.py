@@ -109,21 +109,17 @@ def measure_overhead(seconds: float = 5.0) -> list[Overhead]:
 
 def _main(seconds: float) -> None:
     import torch
-    import torch.distributed as dist
-    from torch._C._distributed_c10d import HashStore
 
     from otel_mgprof.bench import overhead_workloads as workloads
 
     on_gpu = torch.cuda.is_available()
     device = torch.device("cuda", 0) if on_gpu else torch.device("cpu")
     torch.set_num_threads(1)
-    dist.init_process_group("nccl" if on_gpu else "gloo", store=HashStore(), rank=0, world_size=1)
-    rows = []
-    for make in (workloads.small_ddp, workloads.burst, workloads.transformer if on_gpu else workloads.large_ddp):
-        workload = make(device)
-        rounds = max(1, round(seconds / ROUND_S / 9))
-        rows.append(asdict(compare(workload, {"mgprof": mgprof}, rounds, steps_per_round(workload))["mgprof"]))
-    dist.destroy_process_group()
+    rounds, rows = max(1, round(seconds / ROUND_S / 9)), []
+    with workloads.one_rank("nccl" if on_gpu else "gloo"):
+        for make in (workloads.small_ddp, workloads.burst, workloads.transformer if on_gpu else workloads.large_ddp):
+            workload = make(device)
+            rows.append(asdict(compare(workload, {"mgprof": mgprof}, rounds, steps_per_round(workload))["mgprof"]))
     print(json.dumps(rows))
 
 

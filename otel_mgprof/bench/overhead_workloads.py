@@ -11,7 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
+import torch.distributed as dist
 from torch import nn
+from torch._C._distributed_c10d import HashStore
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -21,6 +23,15 @@ class Workload:
     name: str
     model: nn.Module
     step: Callable[[], None]
+
+
+@contextmanager
+def one_rank(backend: str = "gloo") -> Iterator[None]:
+    dist.init_process_group(backend, store=HashStore(), rank=0, world_size=1)
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
 
 
 def _training(name: str, model: nn.Module, batch: torch.Tensor, device: torch.device) -> Workload:
@@ -76,7 +87,7 @@ def burst(device: torch.device) -> Workload:
 
     def step() -> None:
         for _ in range(100):
-            torch.distributed.all_reduce(value)
+            dist.all_reduce(value)
         small.step()
 
     return Workload("burst of 100 tiny collectives", small.model, step)

@@ -9,15 +9,15 @@ from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.nn.parallel import DistributedDataParallel
 
+from otel_mgprof.bench.overhead_workloads import one_rank
 from otel_mgprof.schema import COMM_BYTES, COMM_GROUP, COMM_SEQ
 from tests.capture.loops import train
 
 
 @pytest.fixture
 def world(captured):
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    yield
-    dist.destroy_process_group()
+    with one_rank():
+        yield
 
 
 def replicated(module, **options):

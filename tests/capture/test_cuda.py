@@ -7,6 +7,7 @@ from torch import nn
 
 import otel_mgprof
 from otel_mgprof import schema
+from otel_mgprof.bench.overhead_workloads import one_rank
 from otel_mgprof.capture.spans import Group
 from otel_mgprof.clock.cuda import CudaClock
 from otel_mgprof.hooks import collectives, dispatcher
@@ -26,9 +27,8 @@ def group(monkeypatch):
     """One rank, whose tensors the dispatcher takes for a GPU's."""
     route = dispatcher._route
     monkeypatch.setattr(dispatcher, "_route", lambda keys: (*route(keys)[:2], True))
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    yield
-    dist.destroy_process_group()
+    with one_rank():
+        yield
 
 
 def ahead(gpu, parts):

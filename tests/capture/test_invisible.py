@@ -19,6 +19,7 @@ from torch._dynamo.utils import counters
 
 import otel_mgprof
 from otel_mgprof import guard, schema
+from otel_mgprof.bench.overhead_workloads import one_rank
 from otel_mgprof.capture.steps import Steps
 from otel_mgprof.hooks import process_groups
 from tests.capture.loops import loader, model_and_optimizer, train
@@ -138,8 +139,7 @@ def test_uninstrumenting_restores_everything(instrumented):
 def test_gloos_threads_get_the_gil_before_a_group_that_we_watched_is_destroyed(captured, monkeypatch, async_op):
     pauses = []
     monkeypatch.setattr(process_groups, "time", SimpleNamespace(sleep=pauses.append))
-    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
-    if work := torch.distributed.all_reduce(torch.ones(1), async_op=async_op):
-        work.wait()
-    torch.distributed.destroy_process_group()
+    with one_rank():
+        if work := torch.distributed.all_reduce(torch.ones(1), async_op=async_op):
+            work.wait()
     assert len(pauses) == async_op

@@ -9,6 +9,7 @@ from torch import nn
 
 from otel_mgprof import schema
 from otel_mgprof.bench.overhead import measure_overhead
+from otel_mgprof.bench.overhead_workloads import one_rank
 from tests.capture.loops import train
 from tests.capture.traces import assert_well_formed, read, run
 
@@ -63,8 +64,7 @@ def test_capture_never_synchronizes_and_sees_copies_and_reads(captured):
 
 @pytest.mark.parametrize("backend", ["nccl", "gloo"])
 def test_collectives_on_one_rank(captured, backend):
-    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
-    try:
+    with one_rank(backend):
         model, optimizer, inputs = heavy_parts()
         model = nn.parallel.DistributedDataParallel(model)
         for _ in range(4):
@@ -73,8 +73,6 @@ def test_collectives_on_one_rank(captured, backend):
             train(model, optimizer, 1, inputs)
         torch.cuda.synchronize()
         spans = captured().of_step(3)
-    finally:
-        dist.destroy_process_group()
     assert sum(spans.named("all_reduce").values(schema.COMM_BYTES)) == inputs.nbytes + 6 * 4097 * 4096 * 4
     assert len(spans.named("grad_sync")) == len(spans.named("comm_wait")) == 1
 
