@@ -47,6 +47,7 @@ FORMS = {
     "unescaped file name": lambda text: text.replace(b"t.json", b'C:\\Users\\"x".json'),
     "empty argument": lambda text: text.replace(b'"device": 0,', b'"device": 0, "Process Group Description": ,'),
     "infinite argument": lambda text: text.replace(b'"device": 0,', b'"blocks per SM": inf, "device": 0,'),
+    "rank as a float": lambda text: text.replace(b'"rank": 1', b'"rank": 1.0'),
     "trailing comma": lambda text: text.replace(b"\n],", b",\n],"),
 }
 

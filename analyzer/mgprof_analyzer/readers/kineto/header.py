@@ -53,7 +53,7 @@ def ranks_in(written: object) -> list[int]:
 
 
 def _whole(written: object, limit: int) -> int | None:
-    text = str(written)
+    text = str(written).removesuffix(".0")
     return int(text) if text.isascii() and text.isdigit() and len(text) < 20 and int(text) < limit else None
 
 
