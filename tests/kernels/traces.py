@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from mgprof_analyzer.kernels.measure import measure
 from mgprof_analyzer.model.options import Options
+from mgprof_analyzer.readers.kineto.decoding import decode
 from mgprof_analyzer.readers.kineto.reader import read
 from mgprof_analyzer.store import open_store
 
@@ -156,7 +157,7 @@ def data_parallel(forward_us, steps=range(10, 16), transfer_us=500):
 def reading(*texts):
     """A store that holds the traces, and the Intake of the last."""
     with open_store() as store:
-        intakes = [read(io.BytesIO(text), "t.json", store) for text in texts]
+        intakes = [read(decode(io.BytesIO(text), "t.json"), "t.json", store) for text in texts]
         yield store, intakes[-1]
 
 

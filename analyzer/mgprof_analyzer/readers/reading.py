@@ -16,6 +16,9 @@ from mgprof_analyzer.model.options import Progress, no_progress
 from mgprof_analyzer.readers.documents import DocumentReader
 from mgprof_analyzer.readers.intake import Intake
 from mgprof_analyzer.readers.json_text import Skipped, read_text
+from mgprof_analyzer.readers.kineto import reader
+from mgprof_analyzer.readers.kineto.decoding import Part, decode
+from mgprof_analyzer.readers.kineto.workers import decoding_ahead
 from mgprof_analyzer.readers.packing import Plain, open_plain
 from mgprof_analyzer.readers.pieces import Piece, find_pieces, unreadable
 from mgprof_analyzer.readers.recognition import Format, recognise
@@ -50,10 +53,12 @@ def read_piece(piece: Piece, store: Store) -> Intake:
 def read_pieces(pieces: Sequence[Piece], store: Store, progress: Progress = no_progress) -> Intake:
     """One or more pieces. They share their inserts, which makes many small files as quick as one large one."""
     try:
-        with background_inserts(store) as insert:
+        forms = {piece: recognise(piece.path) if piece.is_whole else Format.OTEL_JSON for piece in pieces}
+        profiles = [piece for piece, form in forms.items() if form is Format.KINETO]
+        with decoding_ahead(profiles) as take, background_inserts(store) as insert:
             writer = Writer(insert, f"{pieces[0].path}:{pieces[0].start}")
             reading = _Reading(store, writer, progress, sum(piece.size for piece in pieces))
-            intake = sum(map(reading.read, pieces), Intake())
+            intake = sum((reading.read(piece, forms[piece], take(piece)) for piece in pieces), Intake())
             writer.finish()
     except OSError as error:
         raise unreadable(error) from error
@@ -72,13 +77,15 @@ class _Reading:
         self._total_bytes = total_bytes or 1
         self._done_bytes = 0
 
-    def read(self, piece: Piece) -> Intake:
-        if piece.is_whole:
+    def read(self, piece: Piece, form: Format, decoded: list[Part] | None) -> Intake:
+        if decoded:
+            intake = reader.read(decoded, piece.name, self._store)
+        elif piece.is_whole:
             with open_plain(piece.path, piece.name) as plain:
-                intake = self._read_file(plain, piece)
+                intake = self._read_file(plain, piece, form)
                 intake = _with_lost_end(intake, piece) if plain.is_damaged else intake
         else:
-            intake = self._read_otel(piece.path, piece, Format.OTEL_JSON)
+            intake = self._read_otel(piece.path, piece, form)
         self._done_bytes += piece.size
         self._report(0)
         return intake
@@ -86,14 +93,12 @@ class _Reading:
     def _report(self, bytes_of_piece: float) -> None:
         self._progress("Reading", min(1.0, (self._done_bytes + bytes_of_piece) / self._total_bytes))
 
-    def _read_file(self, plain: Plain, piece: Piece) -> Intake:
-        match form := recognise(piece.path):
+    def _read_file(self, plain: Plain, piece: Piece, form: Format) -> Intake:
+        match form:
             case Format.EMPTY:
                 return Intake(causes=(f"{piece.name} is empty",))
             case Format.KINETO:
-                from mgprof_analyzer.readers.kineto import reader
-
-                return reader.read(plain.stream, piece.name, self._store, joined=piece.is_in_depth)
+                return reader.read(decode(plain.stream, piece.name, joined=piece.is_in_depth), piece.name, self._store)
             case Format.FLIGHT_RECORDER:
                 from mgprof_analyzer.readers import flight_recorder
 

@@ -3,74 +3,51 @@
 from __future__ import annotations
 
 import zlib
-from typing import BinaryIO
+from collections.abc import Iterable
 
 from mgprof_analyzer.errors import InputError
 from mgprof_analyzer.readers.intake import Intake
-from mgprof_analyzer.readers.kineto.collector import Collector
-from mgprof_analyzer.readers.kineto.header import Header, read_header
-from mgprof_analyzer.readers.kineto.scanner import Block, Scanner
-from mgprof_analyzer.readers.kineto.spans import Layout, lay_out
+from mgprof_analyzer.readers.kineto.decoding import Decoded, Part
+from mgprof_analyzer.readers.kineto.header import Header
+from mgprof_analyzer.readers.kineto.spans import Layout
 from mgprof_analyzer.readers.kineto.tables import Identity, write_events, write_spans
-from mgprof_analyzer.readers.kineto.trace import Trace, assemble
-from mgprof_analyzer.readers.limits import MAX_RANKS, MAX_TIME_NS
+from mgprof_analyzer.readers.kineto.trace import Trace
+from mgprof_analyzer.readers.limits import MAX_TIME_NS
 from mgprof_analyzer.readers.rows import sql_text
 from mgprof_analyzer.store import Store, sql
 
 
-def read(stream: BinaryIO, name: str, store: Store, *, joined: bool = False) -> Intake:
-    """A capture in depth that is `joined` to its run adds no spans, as the run has its own."""
-    scanner = Scanner(stream, name)
-    collector = Collector()
-    intake = Intake()
-    for part in scanner:
-        if isinstance(part, Block):
-            collector.add(part)
-        else:
-            intake += _read_trace(collector, read_header(part), store, name, joined)
-            collector = Collector()
-    intake += Intake(skipped_lines=scanner.skipped, first_skipped=scanner.first_skipped)
+def read(parts: Iterable[Part], name: str, store: Store) -> Intake:
+    intake = sum((_read_trace(part, store, name) if isinstance(part, Decoded) else part for part in parts), Intake())
     if intake.formats or intake.causes:
         return intake
     cause = f"{name} holds no events of torch.profiler"
-    if scanner.skipped:
+    if intake.skipped_lines:
         cause += f" that can be read (invalid JSON at {intake.first_skipped})"
     elif intake.set_aside:
         cause += " with a possible start and duration"
     return intake + Intake(notes=(f"Passed over: {cause}.",), causes=(cause,))
 
 
-def _read_trace(collector: Collector, header: Header, store: Store, name: str, joined: bool) -> Intake:
-    if header.has_absurd_rank:
-        cause = f"{name} states a rank outside 0 to {MAX_RANKS - 1}"
-        return Intake(set_aside=collector.rows + collector.set_aside, notes=(f"Set aside: {cause}.",), causes=(cause,))
-    if not collector.rows:
-        return Intake(set_aside=collector.set_aside)
-    is_capture = joined and header.run is not None
-    try:
-        trace = assemble(collector)
-        layout = lay_out(trace, header, regions=not is_capture)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from error
-    if not len(trace.host.name) and not len(trace.gpu.name):
-        return Intake(set_aside=trace.set_aside)
-
+def _read_trace(decoded: Decoded, store: Store, name: str) -> Intake:
+    """A capture in depth adds no spans, as its run has its own."""
+    header, trace, layout = decoded.header, decoded.trace, decoded.layout
     # Traces that state no rank are of one job only if they are of one process.
-    unnamed_run = f"pid {collector.process}" if header.rank is None and collector.process is not None else ""
+    unnamed_run = f"pid {decoded.process}" if header.rank is None and decoded.process is not None else ""
     zero_ns = trace.zero_ns + header.base_ns
     who = Identity(
         trace=_digest(trace, header),
         file=name,
         run=header.run or unnamed_run,
         rank=header.rank or 0,
-        is_capture=is_capture,
+        is_capture=decoded.is_capture,
         zero_ns=zero_ns if zero_ns < MAX_TIME_NS else trace.zero_ns,
     )
     store.db.execute(sql("kineto"))
     if _is_repeat(store, who, layout):
         return Intake(formats=("kineto",))
-    write_events(store, who, trace, header, layout, collector.counters)
-    spans = 0 if is_capture else write_spans(store, who, trace, header, layout)
+    write_events(store, who, trace, header, layout, decoded.counters)
+    spans = 0 if who.is_capture else write_spans(store, who, trace, header, layout)
     return Intake(usable=spans + len(trace.gpu.name), set_aside=trace.set_aside, formats=("kineto",))
 
 

@@ -21,6 +21,9 @@ class Numbering(Generic[Key]):
         self._ids: defaultdict[Key, int] = defaultdict(count().__next__)
         self.ids(first)
 
+    def __reduce__(self) -> tuple[type, tuple[Key, ...]]:
+        return Numbering, tuple(self._ids)
+
     def id(self, key: Key) -> int:
         return self._ids[key]
 
