@@ -23,7 +23,7 @@ from mgprof_analyzer.store import THREADS
 
 WORTH_STARTING_BYTES = 100 << 20
 AT_ONCE_BYTES = 2 << 30  # a trace takes half its size in memory
-GZIP_RATIO = 12
+PACKED_RATIO = 16
 
 _SERVE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
@@ -49,7 +49,7 @@ def _next_result(results: IO[bytes]) -> list[Part] | None:
 
 
 def _worker_count(pieces: Sequence[Piece]) -> int:
-    sizes = [piece.size * (GZIP_RATIO if piece.path.suffix == ".gz" else 1) for piece in pieces]
+    sizes = [piece.size * (1 if piece.path.suffix == ".json" else PACKED_RATIO) for piece in pieces]
     count = min(THREADS, len(sizes), AT_ONCE_BYTES // max(sizes)) if sum(sizes) >= WORTH_STARTING_BYTES else 0
     return count if count > 1 else 0
 
