@@ -8,7 +8,6 @@ import pytest
 
 from mgprof_analyzer.errors import InputError
 from mgprof_analyzer.pipeline import analyze
-from mgprof_analyzer.readers import reading
 from mgprof_analyzer.readers.kineto import decoding, workers
 from tests.kernels.traces import data_parallel
 
@@ -27,16 +26,16 @@ def side_by_side(monkeypatch):
     """Gives the report, and the files that the calling process had to decode."""
 
     def analyze_with_workers(folder):
-        own = []
+        own, original = [], decoding.decode
 
         def decode(stream, name, **options):
             own.append(Path(name).name)
-            return decoding.decode(stream, name, **options)
+            return original(stream, name, **options)
 
         with monkeypatch.context() as patch:
             patch.setattr(workers, "WORTH_STARTING_BYTES", 1)
             patch.setattr(workers, "THREADS", 2)
-            patch.setattr(reading, "decode", decode)
+            patch.setattr(decoding, "decode", decode)
             return analyze([folder]), own
 
     return analyze_with_workers

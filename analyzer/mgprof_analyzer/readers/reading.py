@@ -16,9 +16,7 @@ from mgprof_analyzer.model.options import Progress, no_progress
 from mgprof_analyzer.readers.documents import DocumentReader
 from mgprof_analyzer.readers.intake import Intake
 from mgprof_analyzer.readers.json_text import Skipped, read_text
-from mgprof_analyzer.readers.kineto import reader
-from mgprof_analyzer.readers.kineto.decoding import Part, decode
-from mgprof_analyzer.readers.kineto.workers import decoding_ahead
+from mgprof_analyzer.readers.kineto.workers import Take, decoding_ahead
 from mgprof_analyzer.readers.packing import Plain, open_plain
 from mgprof_analyzer.readers.pieces import Piece, find_pieces, unreadable
 from mgprof_analyzer.readers.recognition import Format, recognise
@@ -57,8 +55,8 @@ def read_pieces(pieces: Sequence[Piece], store: Store, progress: Progress = no_p
         profiles = [piece for piece, form in forms.items() if form is Format.KINETO]
         with decoding_ahead(profiles) as take, background_inserts(store) as insert:
             writer = Writer(insert, f"{pieces[0].path}:{pieces[0].start}")
-            reading = _Reading(store, writer, progress, sum(piece.size for piece in pieces))
-            intake = sum((reading.read(piece, forms[piece], take(piece)) for piece in pieces), Intake())
+            reading = _Reading(store, writer, take, progress, sum(piece.size for piece in pieces))
+            intake = sum((reading.read(piece, forms[piece]) for piece in pieces), Intake())
             writer.finish()
     except OSError as error:
         raise unreadable(error) from error
@@ -69,18 +67,17 @@ def read_pieces(pieces: Sequence[Piece], store: Store, progress: Progress = no_p
 
 
 class _Reading:
-    def __init__(self, store: Store, writer: Writer, progress: Progress, total_bytes: int) -> None:
+    def __init__(self, store: Store, writer: Writer, take: Take, progress: Progress, total_bytes: int) -> None:
         self._store = store
         self._writer = writer
+        self._take = take
         self._documents = DocumentReader(writer)
         self._progress = progress
         self._total_bytes = total_bytes or 1
         self._done_bytes = 0
 
-    def read(self, piece: Piece, form: Format, decoded: list[Part] | None) -> Intake:
-        if decoded:
-            intake = reader.read(decoded, piece.name, self._store)
-        elif piece.is_whole:
+    def read(self, piece: Piece, form: Format) -> Intake:
+        if piece.is_whole:
             with open_plain(piece.path, piece.name) as plain:
                 intake = self._read_file(plain, piece, form)
                 intake = _with_lost_end(intake, piece) if plain.is_damaged else intake
@@ -98,7 +95,10 @@ class _Reading:
             case Format.EMPTY:
                 return Intake(causes=(f"{piece.name} is empty",))
             case Format.KINETO:
-                return reader.read(decode(plain.stream, piece.name, joined=piece.is_in_depth), piece.name, self._store)
+                from mgprof_analyzer.readers.kineto import decoding, reader
+
+                parts = self._take(piece) or decoding.decode(plain.stream, piece.name, joined=piece.is_in_depth)
+                return reader.read(parts, piece.name, self._store)
             case Format.FLIGHT_RECORDER:
                 from mgprof_analyzer.readers import flight_recorder
 

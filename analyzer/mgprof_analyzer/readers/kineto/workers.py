@@ -12,14 +12,16 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import cycle
-from typing import IO, cast
+from typing import IO, TYPE_CHECKING, cast
 
 from msgspec.structs import replace
 
-from mgprof_analyzer.readers.kineto.decoding import Decoded, Part, decode
 from mgprof_analyzer.readers.packing import open_plain
 from mgprof_analyzer.readers.pieces import Piece
 from mgprof_analyzer.store import THREADS
+
+if TYPE_CHECKING:
+    from mgprof_analyzer.readers.kineto.decoding import Part
 
 WORTH_STARTING_BYTES = 100 << 20
 AT_ONCE_BYTES = 2 << 30  # a trace takes half its size in memory
@@ -27,7 +29,7 @@ PACKED_RATIO = 16
 
 _SERVE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
-Take = Callable[[Piece], list[Part] | None]
+Take = Callable[[Piece], "list[Part] | None"]
 
 
 @contextmanager
@@ -42,7 +44,7 @@ def decoding_ahead(pieces: Sequence[Piece]) -> Iterator[Take]:
 
 def _next_result(results: IO[bytes]) -> list[Part] | None:
     try:
-        return cast(list[Part] | None, pickle.load(results))
+        return cast("list[Part] | None", pickle.load(results))
     except Exception:  # the worker has died, or something in it has printed
         results.close()  # what follows could pass for another file's result
         return None
@@ -75,6 +77,8 @@ def serve() -> None:
 
 
 def _decoded(piece: Piece) -> list[Part] | None:
+    from mgprof_analyzer.readers.kineto.decoding import Decoded, decode  # other formats never need it
+
     with open_plain(piece.path, piece.name) as plain:
         parts = list(decode(plain.stream, piece.name, joined=piece.is_in_depth))
     return parts if any(isinstance(part, Decoded) for part in parts) and not plain.is_damaged else None
